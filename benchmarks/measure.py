@@ -1,0 +1,66 @@
+"""Timing a command, and printing what a benchmark found."""
+
+import argparse
+import os
+import subprocess
+import sys
+import tempfile
+import time
+from dataclasses import dataclass
+from pathlib import Path
+
+import edgeship  # noqa: F401  (turns telemetry off, for the peers too)
+
+BIN = Path(sys.executable).parent
+PEERS = Path(os.environ.get("EDGESHIP_PEERS", Path.home() / ".cache" / "edgeship-peers"))
+
+
+@dataclass(frozen=True)
+class Cost:
+    seconds: float
+    cpu_seconds: float
+    peak_mb: float
+    output: str
+
+
+def arguments(description: str | None) -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(description=description)
+    parser.add_argument("--models", type=Path, help="a folder of ONNX models, named as in docs/benchmarks.md")
+    parser.add_argument("--pictures", type=Path, help="a folder of 1,000 ImageNet pictures, one a class in name order")
+    return parser
+
+
+def timed(*command: object, folder: Path | None = None, check: bool = True, **env: str) -> Cost:
+    """The cost of a whole process, start-up included."""
+    environment = os.environ | {"PATH": f"{BIN}{os.pathsep}{os.environ['PATH']}"} | env
+    environment.pop("PYTHONDONTWRITEBYTECODE", None)
+    with tempfile.TemporaryFile("w+") as log:
+        start = time.perf_counter()
+        child = subprocess.Popen(list(map(str, command)), cwd=folder, env=environment, stdout=log, stderr=log)
+        _, status, usage = os.wait4(child.pid, 0)
+        seconds = time.perf_counter() - start
+        child.returncode = os.waitstatus_to_exitcode(status)
+        log.seek(0)
+        output = log.read()
+    if check and child.returncode:
+        raise SystemExit(f"{command} failed:\n{output}")
+    return Cost(seconds, usage.ru_utime + usage.ru_stime, usage.ru_maxrss / 1024, output)
+
+
+def peer(name: str, *requirements: str) -> Path:
+    """The bin folder of an environment that holds one peer, made on first use."""
+    folder = PEERS / name
+    if not (folder / "ready").exists():
+        timed("uv", "venv", "--clear", "--python", sys.executable, folder)
+        timed("uv", "pip", "install", "--compile-bytecode", "--python", folder, *requirements)
+        timed("uv", "pip", "uninstall", "--python", folder, "openvino-telemetry")
+        (folder / "ready").touch()
+    return folder / "bin"
+
+
+def table(title: str, header: list[str], rows: list[list[object]]) -> None:
+    print(f"\n### {title}\n")
+    for row in [header, ["---"] * len(header), *rows]:
+        print(
+            "|", " | ".join(f"{cell:,.2f}" if isinstance(cell, float) else str(cell) for cell in row), "|", flush=True
+        )

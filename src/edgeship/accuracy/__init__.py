@@ -1,0 +1,1 @@
+"""How far one model's answers are from another's, and the gate."""

@@ -1,0 +1,1 @@
+"""Transports, and the agent that runs on a device."""

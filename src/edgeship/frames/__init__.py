@@ -1,0 +1,1 @@
+"""Frame sources, preprocessing and selection."""

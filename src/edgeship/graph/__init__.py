@@ -1,0 +1,1 @@
+"""Loading, shapes, passes, equivalence, partition and memory plan."""

@@ -1,0 +1,33 @@
+"""Questions about the nodes and values of a graph whose shapes are static."""
+
+from typing import Any
+
+import numpy as np
+import onnx_ir as ir
+
+
+def shape(value: ir.Value | None) -> tuple[int, ...]:
+    assert value is not None and value.shape is not None, value
+    return tuple(value.shape.numpy())
+
+
+def operand(node: ir.Node, index: int) -> ir.Value | None:
+    """Input `index`, or None where an optional one is left out."""
+    return node.inputs[index] if index < len(node.inputs) else None
+
+
+def constant(value: ir.Value | None) -> np.ndarray | None:
+    return None if value is None or value.const_value is None else value.const_value.numpy()
+
+
+def attribute(node: ir.Node, name: str, default: Any = None) -> Any:
+    if name not in node.attributes:
+        return default
+    value = node.attributes[name].value
+    return list(value) if isinstance(value, tuple) else value
+
+
+def sole_reader(value: ir.Value) -> ir.Node | None:
+    """The one node that needs this value, if nothing else does."""
+    readers = value.consumers()
+    return readers[0] if len(readers) == 1 and not value.is_graph_output() else None

@@ -1,0 +1,1 @@
+"""The stage graph, its content-addressed store and the typed config."""

@@ -1,0 +1,46 @@
+"""What a stage is. A stage's module is loaded for every command, so it imports heavy libraries inside `run`."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from edgeship.errors import UserError
+from edgeship.files import write_json
+
+if TYPE_CHECKING:
+    from edgeship.pipeline.config import Config
+
+FAILURE = "failure.json"
+
+
+@dataclass(frozen=True)
+class Needs:
+    """All that a stage's result depends on, besides earlier stages and the modules that it imports."""
+
+    params: dict[str, Any] = field(default_factory=dict)  # JSON data or dataclasses; never a path
+    sources: dict[str, Path] = field(default_factory=dict)  # the user's files, keyed by name and content
+    libraries: tuple[str, ...] = ()  # installed distributions whose version changes the result
+    modules: tuple[str, ...] = ()  # code that is loaded by name, such as a target or a user's metric
+
+
+@dataclass(frozen=True)
+class Job:
+    config: Config
+    inputs: dict[str, Path]  # the folder of each earlier stage that this one names
+    sources: dict[str, Path]
+    out: Path  # an empty folder; the same inputs must leave the same bytes here
+
+    def fail(self, error: UserError) -> None:
+        """Fail the run but keep the result, so that the report can show it and a rerun need not compute it."""
+        write_json(self.out / FAILURE, {"cause": error.cause, "remedy": error.remedy})
+
+
+@dataclass(frozen=True)
+class Stage:
+    name: str
+    inputs: tuple[str, ...]  # "import" is all of that stage's result, "import/float.onnx" one file or folder of it
+    needs: Callable[[Config], Needs]
+    run: Callable[[Job], None]

@@ -1,0 +1,1 @@
+"""Float graph and frames in, QDQ model out."""

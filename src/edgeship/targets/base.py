@@ -1,0 +1,96 @@
+"""What a target is: its constraints, its quantisation schemes and its back end.
+
+A back end is a folder whose `target.py` names a subclass of Target as `TARGET`. The subclass's fields are its config
+keys. That module is loaded for every command, so it imports NumPy, ONNX and its own siblings only inside methods.
+"""
+
+from __future__ import annotations
+
+import runpy
+import sys
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from edgeship.errors import UserError
+from edgeship.files import read_json
+from edgeship.quantize.schemes import Scheme
+
+if TYPE_CHECKING:
+    from edgeship.frames.frameset import Feed, FrameSet
+    from edgeship.graph.constraints import Profile
+
+
+@dataclass(frozen=True)
+class Build:
+    """What a back end is given."""
+
+    imported: Path  # the import stage's folder: float.onnx, import.json
+    quantized: Path  # the quantize stage's folder: quantized.onnx, equalised.onnx, quantize.json
+    scheme: Scheme | None  # None if the model was passed through in float
+    calibration: FrameSet
+    preprocess: dict[str, Any]  # the frames stage's preprocess.json
+    bundle: Path  # an empty folder to fill
+    notes: Path  # an empty folder for logs and other files that do not ship
+
+
+@dataclass(frozen=True)
+class Built:
+    """What a back end reports."""
+
+    runtime: dict[str, Any]  # goes into the manifest, for the runner
+    remaining: str | None = None  # what a vendor's compiler still has to do, in one line; the status is then `prepared`
+    tolerance: float = 0.05  # how far a device may be from the reference outputs: RMS error over their RMS spread
+    findings: list[str] = field(default_factory=list)  # sentences for the summary and the report
+
+
+@dataclass
+class Target:
+    name: str = "???"
+    rewrites: bool = True
+    deny: list[str] = field(default_factory=list)  # node names and operator types to keep off the accelerator
+    memory_budget_mb: float | None = None
+
+    def profile(self) -> Profile:
+        raise NotImplementedError
+
+    def profile_key(self) -> dict[str, Any]:
+        """Every setting that `profile` depends on."""
+        return {"name": self.name}
+
+    def schemes(self) -> list[Scheme]:
+        """The default comes first. A target that computes in float has none."""
+        raise NotImplementedError
+
+    def build(self, job: Build) -> Built:
+        raise NotImplementedError
+
+    def build_key(self) -> dict[str, Any]:
+        """Every setting and tool identity that `build` and `run` depend on. No paths: they differ between machines."""
+        return self.profile_key()
+
+    def runs_here(self) -> bool:
+        """Whether this machine can be the device."""
+        return True
+
+    def runner(self) -> Path:
+        """The file that ships in the bundle and runs it on a device."""
+        return Path(str(sys.modules[type(self).__module__].__file__)).with_name("runner.py")
+
+    def run(self, bundle: Path, frames: Iterable[Feed]) -> Iterator[Feed]:
+        """The outputs of what ships, computed on this machine."""
+        infer = runpy.run_path(str(bundle / "runner.py"))["load"](bundle, read_json(bundle / "manifest.json"))
+        return map(infer, frames)
+
+    def scheme(self, name: str | None) -> Scheme | None:
+        schemes = self.schemes()
+        if name is None:
+            return schemes[0] if schemes else None
+        for scheme in schemes:
+            if scheme.name == name:
+                return scheme
+        if not schemes:
+            raise UserError(f"target={self.name} computes in float and has no int8", "Leave quantize.scheme unset.")
+        choices = " or ".join(scheme.name for scheme in schemes)
+        raise UserError(f"target={self.name} has no scheme '{name}'", f"Set quantize.scheme to {choices}.")

@@ -1,0 +1,1 @@
+"""Plain ONNX Runtime."""

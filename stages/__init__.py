@@ -1,0 +1,1 @@
+"""One file for each stage: its inputs, its config section and its steps."""
