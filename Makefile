@@ -1,0 +1,36 @@
+PYTHON ?= python3
+BIN := .venv/bin
+
+.PHONY: demo test test-all lint typecheck benchmarks pins
+
+demo: .venv/installed
+	$(BIN)/edgeship run
+
+test: .venv/installed
+	$(BIN)/pytest -n 2 --dist loadgroup -m "not slow"
+
+test-all: test
+	$(BIN)/pytest -n 2 --dist loadgroup -m slow
+
+lint: .venv/installed typecheck
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	cd .cache/package && ../../$(BIN)/lint-imports --config ../../pyproject.toml --no-cache
+
+# The checkers cannot follow the mapping that puts conf/, flows/ and stages/ into the package, so they get a copy.
+typecheck:
+	rm -rf .cache/package && mkdir -p .cache/package
+	cp -Rp src/edgeship .cache/package/ && cp -Rp conf flows stages .cache/package/edgeship/
+	cd .cache/package && ../../$(BIN)/mypy --config-file ../../pyproject.toml --cache-dir ../mypy -p edgeship
+
+benchmarks: .venv/installed
+	$(BIN)/python benchmarks/everything.py --models "$(MODELS)" --pictures "$(PICTURES)"
+
+pins: .venv/installed
+	$(BIN)/uv pip compile -q --universal --python-version 3.11 --extra dev --no-header --no-annotate pyproject.toml -o constraints.txt
+
+.venv/installed: pyproject.toml constraints.txt
+	test -x $(BIN)/python || $(PYTHON) -m venv .venv
+	$(BIN)/python -m pip install -q -c constraints.txt uv
+	$(BIN)/uv pip install -q --python $(BIN)/python --compile-bytecode -c constraints.txt -e ".[dev]"
+	touch $@

@@ -1,0 +1,1 @@
+"""The model and photographs that run when no model is given."""
