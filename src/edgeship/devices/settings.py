@@ -1,0 +1,56 @@
+"""Where a bundle goes, and what it has to prove there."""
+
+import re
+from dataclasses import dataclass, field
+
+from edgeship.errors import UserError
+
+KINDS = ("auto", "local", "none", "ssh")
+# An SSH configuration can paste the host and the user into a shell command (ProxyCommand, Match exec).
+PLAIN_NAME = re.compile(r"\w[\w.@:%+-]*|::[0-9a-fA-F:.]+")
+
+
+@dataclass
+class DeviceSettings:
+    kind: str = "auto"  # `auto` is `local` where the target can run on this machine, and otherwise `none`
+    host: str | None = None
+    hosts: list[str] = field(default_factory=list)  # the first is the canary
+    root: str | None = None  # on the device: `edgeship` in the home folder, or `data/device` in the project if local
+    user: str | None = None
+    port: int | None = None
+    ssh_config: str | None = field(default=None, metadata={"path": True, "code": True})
+    ssh_options: list[str] = field(default_factory=list, metadata={"code": True})  # each as for `ssh -o`
+    python: str | None = field(default=None, metadata={"code": True})  # python3, or our own interpreter if local
+    keep: int = 5
+    latency_budget_ms: float | None = None
+    time_limit: float = 600.0  # seconds that a device may stay silent, or spend on one verification
+
+    def __post_init__(self) -> None:
+        if self.kind not in KINDS:
+            raise UserError(f"There is no device kind '{self.kind}'", f"Set device to one of {', '.join(KINDS)}.")
+        if self.host and self.hosts:
+            raise UserError("Both device.host and device.hosts are set", "Set only one of them.")
+        if self.addresses() and self.kind != "ssh":
+            raise UserError(f"A host is given, but device={self.kind} uses none", "Add device=ssh.")
+        for name in [*self.addresses(), *filter(None, [self.user])]:
+            if not PLAIN_NAME.fullmatch(name):
+                raise UserError(
+                    f"{name!r} is not a host or user name",
+                    "Give a name as `ssh` takes it, such as root@board.local; for several, device.hosts=[a,b].",
+                )
+        if self.port is not None and not 0 < self.port < 65536:
+            raise UserError(f"device.port={self.port} is not a port", "Give a number from 1 to 65535.")
+        if self.keep < 2:
+            raise UserError(
+                f"device.keep={self.keep} leaves no room for the current and the previous release", "Keep 2 or more."
+            )
+        if not 0 < self.time_limit <= 86400:
+            raise UserError(f"device.time_limit={self.time_limit} is out of range", "Give seconds, up to 86400.")
+        if self.latency_budget_ms is not None and not 0 < self.latency_budget_ms < float("inf"):
+            raise UserError(
+                f"device.latency_budget_ms={self.latency_budget_ms} is not a time",
+                "Give a positive number of milliseconds, or leave it unset.",
+            )
+
+    def addresses(self) -> list[str]:
+        return [self.host] if self.host else list(dict.fromkeys(self.hosts))
