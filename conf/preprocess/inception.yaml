@@ -1,0 +1,7 @@
+# TensorFlow classifiers: RGB from -1 to 1.
+defaults: [schema, _self_]
+resize: crop
+crop_fraction: 0.875
+channels: rgb
+mean: 127.5
+std: 127.5
