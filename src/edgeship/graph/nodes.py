@@ -1,5 +1,6 @@
 """Questions about the nodes and values of a graph whose shapes are static."""
 
+import math
 from typing import Any
 
 import numpy as np
@@ -31,3 +32,14 @@ def sole_reader(value: ir.Value) -> ir.Node | None:
     """The one node that needs this value, if nothing else does."""
     readers = value.consumers()
     return readers[0] if len(readers) == 1 and not value.is_graph_output() else None
+
+
+def nbytes(value: ir.Value) -> int:
+    assert value.dtype is not None, value
+    return math.ceil(math.prod(shape(value)) * value.dtype.itemsize)
+
+
+def producer(value: ir.Value | None, *op_types: str) -> ir.Node | None:
+    """The node that makes this value, if it is of one of these types."""
+    node = None if value is None else value.producer()
+    return node if node is not None and node.op_type in op_types else None

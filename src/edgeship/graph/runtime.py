@@ -10,12 +10,13 @@ Feed = dict[str, np.ndarray]
 
 
 def session(
-    model: ir.Model | Path | bytes, *, optimise: bool = False, threads: int = 0
+    model: ir.Model | Path | bytes, *, optimise: bool = False, threads: int = 0, pooled: bool = True
 ) -> onnxruntime.InferenceSession:
     """By default the graph runs as written, so that a comparison sees our edits and not the runtime's."""
     options = onnxruntime.SessionOptions()
     options.log_severity_level = 4
     options.intra_op_num_threads = threads
+    options.enable_cpu_mem_arena = pooled  # a pool pays only when the session runs more than once
     options.add_session_config_entry("session.intra_op.allow_spinning", "0")
     if not optimise:
         options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL

@@ -1,0 +1,25 @@
+"""The `model` config group."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+from edgeship.errors import UserError
+
+
+@dataclass
+class ModelSettings:
+    path: str | None = field(default=None, metadata={"path": True})
+    shape: Any = None  # [1,3,224,224], or {name: [...]} for several inputs
+    outputs: list[str] = field(default_factory=list)  # tensors to cut the graph at
+    fold_preprocess: bool = False  # the model takes uint8 pixels, and applies mean and scale itself
+
+    def __post_init__(self) -> None:
+        if self.shape is None:
+            return
+        for shape in self.shape.values() if isinstance(self.shape, dict) else [self.shape]:
+            if not isinstance(shape, list | tuple) or not all(type(size) is int and size > 0 for size in shape):
+                raise UserError(
+                    f"model.shape is {self.shape}, but every axis of a shape must be a whole number above 0",
+                    "Write it as model.shape=[1,3,224,224], or by input name as "
+                    "'model.shape={left:[1,3,64,64],right:[1,3,64,64]}'.",
+                )
