@@ -1,0 +1,3 @@
+defaults: [openvx_schema, _self_]
+name: mivisionx
+vendor: amd

@@ -1,0 +1,2 @@
+defaults: [openvx_schema, _self_]
+name: openvx

@@ -1,0 +1,1 @@
+"""Generated C for OpenVX runtimes, and generated C++ for AMD's MIVisionX."""
