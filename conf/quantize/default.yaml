@@ -1,0 +1,1 @@
+defaults: [schema, _self_]
