@@ -11,7 +11,10 @@ Feed = dict[str, np.ndarray]
 
 
 class FrameSet:
-    """`index.json` names the inputs and the frames; `<n>.npy` holds input n of every frame, along axis 0."""
+    """`index.json` names the inputs and the frames; `<n>.npy` holds input n of every frame, along axis 0.
+
+    With a batch above 1, `names` has the first of each feed, and `samples` and `labels` have every real member.
+    """
 
     def __init__(self, folder: Path) -> None:
         index = read_json(folder / "index.json")
@@ -19,6 +22,8 @@ class FrameSet:
         self.inputs: list[str] = index["inputs"]
         self.names: list[str] = index["names"]
         self.labels: list[int] | None = index["labels"]
+        self.batch: int = index.get("batch", 1)
+        self.samples: list[str] = index.get("samples", self.names)
 
     def __len__(self) -> int:
         return len(self.names)

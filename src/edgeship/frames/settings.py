@@ -63,7 +63,7 @@ class Recipe:
 
 @dataclass
 class Preprocess:
-    """A pixel of 0 to 255 becomes (pixel / divisor - mean) / std * scale, so values can be copied from any framework."""
+    """A pixel of 0 to 255 becomes (pixel / divisor - mean) / std * scale: every framework has its form in that."""
 
     resize: str | None = None  # unset: pictures must have the input's size
     crop_fraction: float = 1.0  # `crop` keeps this share of the short side

@@ -1,0 +1,137 @@
+"""Which files a frames path stands for. Cache keys are made from this, so it decodes nothing and imports little."""
+
+import os
+import re
+import unicodedata
+from dataclasses import dataclass
+from pathlib import Path
+
+from edgeship.errors import UserError
+
+# HEIC is listed so that such pictures are refused by name and not passed over.
+PICTURES = "jpg jpeg jpe jfif png bmp tif tiff webp gif ppm pgm pnm jp2 avif heic heif"
+SUFFIXES = {"picture": PICTURES, "tensors": "npy npz", "video": "mp4 m4v mov avi mkv webm mpg mpeg h264"}
+KINDS = {f".{suffix}": kind for kind, suffixes in SUFFIXES.items() for suffix in suffixes.split()}
+CLUTTER = ("__MACOSX", "@eaDir", "$RECYCLE.BIN")  # as well as every name that starts with a dot
+MAX_FILES = 200_000
+MAX_TEXT_BYTES = 64 << 20
+MAX_LINE = 4096
+
+PATH_END = re.compile(rf"""({"|".join(map(re.escape, KINDS))})["']?([\s,;|]+|$)""", re.IGNORECASE)
+LABEL = re.compile(r"""["']?([0-9]{1,9})(\.0*)?["']?""")
+SEPARATORS = " \t,;|\N{NO-BREAK SPACE}"
+ACCEPTED = "a folder of pictures, a list file, a video, or .npy or .npz tensors"
+
+
+@dataclass(frozen=True)
+class Entry:
+    name: str  # empty for a source that is one file, whose name must not matter
+    files: tuple[Path, ...]  # one for each model input, or one for all
+    label: int | None = None
+
+
+def kind(file: Path) -> str | None:
+    return KINDS.get(file.suffix.lower())
+
+
+def entries(source: str | None, key: str) -> list[Entry]:
+    """`key` is the config key that named the source, for messages."""
+    if source is None:
+        raise UserError("No calibration frames were given", f"Set {key} to {ACCEPTED}.")
+    path = Path(source)
+    try:
+        if path.is_dir():
+            found = _folder(path)
+        elif not path.is_file():
+            raise UserError(f"{key} is {path}, which does not exist", f"Set it to {ACCEPTED}.")
+        else:
+            found = [Entry("", (path,))] if kind(path) else _list_file(path)
+    except OSError as error:
+        raise UserError(f"{key} cannot be read: {error}", "Check the path and its permissions.") from error
+    if not found:
+        raise UserError(f"{key} is {path}, which holds no frames", f"Set it to {ACCEPTED}.")
+    return found
+
+
+def text_lines(path: Path) -> list[str]:
+    try:
+        if path.stat().st_size > MAX_TEXT_BYTES:
+            raise UserError(f"{path} is over {MAX_TEXT_BYTES >> 20} MB, the limit for a list", "Give a shorter list.")
+        return [line.strip() for line in path.read_text(encoding="utf-8-sig").split("\n")]
+    except UnicodeDecodeError as error:
+        raise UserError(f"{path} is not UTF-8 text", f"Save a list as UTF-8. Frames are {ACCEPTED}.") from error
+
+
+def _folder(root: Path) -> list[Entry]:
+    """Its pictures; failing that its tensors; failing that its videos."""
+    found: dict[str | None, list[Entry]] = {}
+    pending, files = [(root, "", frozenset([root.resolve()]))], 0
+    while pending:
+        folder, prefix, above = pending.pop()
+        for item in os.scandir(folder):
+            if item.name.startswith(".") or item.name in CLUTTER:
+                continue
+            if (files := files + 1) > MAX_FILES:
+                raise UserError(f"{root} holds over {MAX_FILES:,} files", "Give a smaller folder, or a list file.")
+            path, name = folder / item.name, prefix + _printable(item.name)
+            if item.is_dir():
+                if (real := path.resolve()) not in above:
+                    pending.append((path, f"{name}/", above | {real}))
+            elif file_kind := kind(path):
+                found.setdefault(file_kind, []).append(Entry(name, (path,)))
+    chosen = next((found[key] for key in SUFFIXES if key in found), [])
+    for entry in chosen:
+        if not entry.files[0].is_file():
+            raise UserError(f"{entry.files[0]} is a broken link or not a file", "Restore it or remove it.")
+    return sorted(chosen, key=lambda entry: entry.name)
+
+
+def _printable(name: str) -> str:
+    return unicodedata.normalize("NFC", os.fsencode(name).decode(errors="replace"))
+
+
+def _list_file(path: Path) -> list[Entry]:
+    lines = [(number, line.strip(SEPARATORS)) for number, line in enumerate(text_lines(path), 1)]
+    lines = [(number, line) for number, line in lines if line and (line[0] != "#" or _names_file(path, line))]
+    if len(lines) > 1 and not re.search(r"[./\\]", lines[0][1]):  # a spreadsheet's header
+        del lines[0]
+    if len(lines) > MAX_FILES:
+        raise UserError(f"{path} has over {MAX_FILES:,} lines", "Give a shorter list.")
+    found = [_line(line, path.parent, f"Line {number} of {path}") for number, line in lines]
+    for (number, _), entry in zip(lines, found):
+        if (entry.label is None) != (found[0].label is None):
+            raise UserError(f"Only one of lines {lines[0][0]} and {number} of {path} has a label", "Label all or none.")
+    return found
+
+
+def _names_file(path: Path, line: str) -> bool:
+    return _leading_file(line[:MAX_LINE], path.parent) is not None
+
+
+def _line(line: str, folder: Path, where: str) -> Entry:
+    """Paths may hold spaces and commas, so each ends at the first known suffix that completes a file's name."""
+    if len(line) > MAX_LINE:
+        raise UserError(f"{where} has over {MAX_LINE} characters", f"Frames are {ACCEPTED}.")
+    files, rest = [], line
+    while step := _leading_file(rest, folder):
+        files.append(step[0])
+        rest = step[1]
+    if not files or PATH_END.search(rest):
+        raise UserError(
+            f"{where} names no existing picture, video or tensor file: {rest[:200]!r}",
+            "Write `path` or `path label` on each line, in UTF-8, with paths absolute or relative to the list.",
+        )
+    label = LABEL.fullmatch(rest)
+    if rest and not label:
+        raise UserError(f"{where} has the label {rest[:50]!r}", "A label is the index of a class, counted from 0.")
+    return Entry(_printable(files[0].name), tuple(files), int(label[1]) if label else None)
+
+
+def _leading_file(text: str, folder: Path) -> tuple[Path, str] | None:
+    for end in PATH_END.finditer(text):
+        written = text[: end.end(1)]
+        for name in dict.fromkeys((written, written.lstrip("\"'").replace("\\", "/"))):
+            for candidate in (folder / name, Path(name).absolute()):
+                if os.path.isfile(candidate):  # noqa: PTH113  (pathlib raises on names that are too long)
+                    return candidate, text[end.end() :]
+    return None

@@ -1,0 +1,52 @@
+"""Calibration and held-out frames: disjoint, readable, and fitted to the model's inputs."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+from edgeship.files import read_json
+from edgeship.frames.listing import Entry, entries, kind
+from edgeship.pipeline.stage import Job, Needs, Stage
+
+if TYPE_CHECKING:
+    from edgeship.pipeline.config import Config
+
+
+def listed(config: Config) -> dict[str, list[Entry]]:
+    found = {"frames": entries(config.frames.path, "frames.path")}
+    if config.evaluate.frames is not None:
+        found["heldout"] = entries(config.evaluate.frames, "evaluate.frames")
+    return found
+
+
+def needs(config: Config) -> Needs:
+    sets = listed(config)
+    sources = {
+        f"{role}/{entry.name or 'file'}#{row}.{column}": file
+        for role, found in sets.items()
+        for row, entry in enumerate(found)
+        for column, file in enumerate(entry.files)
+    }
+    kinds = sorted({str(kind(file)) for file in sources.values()})
+    params = {
+        "count": config.frames.count,
+        "max_heldout": config.frames.max_heldout,
+        "preprocess": config.preprocess,
+        "fold_preprocess": config.model.fold_preprocess,
+        "kinds": kinds,
+        "labels": {role: [entry.label for entry in found if entry.label is not None] for role, found in sets.items()},
+    }
+    return Needs(params, sources, ("numpy", "pillow", *(["av"] if "video" in kinds else [])))
+
+
+def run(job: Job) -> None:
+    from edgeship.frames.inputs import model_inputs
+    from edgeship.frames.split import split
+
+    config, sets = job.config, listed(job.config)
+    io = read_json(job.inputs["shapes"] / "io.json")
+    inputs = model_inputs(io["inputs"], config.preprocess, config.model.fold_preprocess)
+    split(sets["frames"], sets.get("heldout"), inputs, config.frames, job.out)
+
+
+STAGE = Stage("frames", ("shapes/io.json",), needs, run)
