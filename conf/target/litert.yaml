@@ -1,0 +1,2 @@
+defaults: [tflite_schema, _self_]
+name: litert

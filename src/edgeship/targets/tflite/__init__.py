@@ -1,0 +1,1 @@
+"""Full-int8 TFLite files, for LiteRT and Arm NN."""

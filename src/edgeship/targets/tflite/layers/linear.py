@@ -1,0 +1,172 @@
+"""Layers with weights, and products of matrices."""
+
+from dataclasses import replace
+from math import prod
+from typing import Any
+
+import numpy as np
+
+from edgeship.errors import UserError
+from edgeship.graph.nodes import sole_reader
+from edgeship.targets.tflite.layout import View
+from edgeship.targets.tflite.qdq import REQUANTISE, Layer, is_constant
+from edgeship.targets.tflite.tensors import (
+    Quant,
+    Shape,
+    Tensor,
+    apply,
+    before_reshape,
+    integers,
+    joined,
+    literal,
+    padded,
+    reshaped,
+    sliced,
+)
+from edgeship.targets.tflite.windows import SAME, VALID, Sweep, borders, overhangs, strides, sweeps
+
+POINTWISE = {"padding": VALID, "strideH": 1, "strideW": 1}
+
+
+def _bias(layer: Layer, x: Tensor, scales: np.ndarray, values: np.ndarray) -> Tensor:
+    assert x.quant
+    scales = np.float32(x.quant.scale) * scales.astype(np.float32)
+    steps = np.rint(values / scales.astype(np.float64))
+    if np.abs(steps).max() >= 2**31:
+        raise UserError(f"The bias of '{layer.node.name}' does not fit in 32 bits at its scale", REQUANTISE)
+    return literal(steps.astype(np.int32), scales=scales)
+
+
+def _as_image_kernel(weights: np.ndarray) -> np.ndarray:
+    """[out, in, (height,) width] to [out, height, width, in]."""
+    return np.moveaxis(weights if weights.ndim == 4 else weights[:, :, None], 1, 3)
+
+
+def convolution(layer: Layer) -> View:
+    x, (rows, columns) = layer.view().image(), sweeps(layer.node)
+    same = overhangs(rows, columns) and rows.is_same and columns.is_same
+    if not same:
+        x = padded(x, borders(rows, columns))
+    options: dict[str, Any] = strides(rows, columns) | {
+        "padding": SAME if same else VALID,
+        "dilationHFactor": rows.dilation,
+        "dilationWFactor": columns.dilation,
+    }
+    weights, scales = layer.weights(0)
+    weights, groups, channels = _as_image_kernel(weights), layer.attribute("group", 1), len(weights)
+    bias = layer.real(2, np.zeros(channels))
+    if groups == x.shape[3] > 1:
+        inputs = [x, literal(weights.swapaxes(0, 3), scales=scales, axis=3), _bias(layer, x, scales, bias)]
+        options["depthMultiplier"] = channels // groups
+        return layer.from_image(apply("DEPTHWISE_CONV_2D", inputs, layer.image_shape, layer.quant, **options))
+
+    # Arm NN has no grouped convolution, so there each group becomes a layer.
+    count = groups if layer.armnn else 1
+    width_in, width_out, parts = x.shape[3] // count, channels // count, []
+    for index in range(count):
+        own = slice(index * width_out, (index + 1) * width_out)
+        own_scales = scales[own] if scales.size > 1 else scales
+        source = sliced(x, {3: range(index * width_in, (index + 1) * width_in)})
+        inputs = [source, literal(weights[own], scales=own_scales), _bias(layer, x, own_scales, bias[own])]
+        parts.append(apply("CONV_2D", inputs, (*layer.image_shape[:3], width_out), layer.quant, **options))
+    return layer.from_image(joined(parts, 3))
+
+
+def transposed_convolution(layer: Layer) -> View:
+    x, (rows, columns) = layer.view().image(), sweeps(layer.node)
+    weights, scales = layer.weights(1)
+    kernel = np.zeros((len(weights), rows.reach, columns.reach, x.shape[3]), np.int8)
+    kernel[:, :: rows.dilation, :: columns.dilation] = _as_image_kernel(weights)
+    shape: Shape = layer.image_shape
+    crop = {}
+    same = all(_is_same_transposed(sweep) for sweep in (rows, columns))
+    if not same:
+        # The whole result is computed and then cropped. Output padding beyond it comes from extra rows of zeros.
+        extra = [max(0, -(-(s.before + s.steps - _whole(s)) // s.stride)) for s in (rows, columns)]
+        x = padded(x, [(0, 0), (0, extra[0]), (0, extra[1]), (0, 0)])
+        shape = (shape[0], _whole(replace(rows, size=x.shape[1])), _whole(replace(columns, size=x.shape[2])), shape[3])
+        crop = {axis: range(s.before, s.before + s.steps) for axis, s in ((1, rows), (2, columns))}
+    bias = _bias(layer, x, scales, layer.real(2, np.zeros(len(weights))))
+    inputs = [integers(shape), literal(kernel, scales=scales), x, bias]
+    options = strides(rows, columns) | {"padding": SAME if same else VALID}
+    return layer.from_image(sliced(apply("TRANSPOSE_CONV", inputs, shape, layer.quant, **options), crop))
+
+
+def _whole(sweep: Sweep) -> int:
+    return (sweep.size - 1) * sweep.stride + sweep.reach
+
+
+def _is_same_transposed(sweep: Sweep) -> bool:
+    return sweep.steps == sweep.size * sweep.stride and sweep.before == (sweep.reach - sweep.stride) // 2
+
+
+def batch_normalisation(layer: Layer) -> View:
+    """A depthwise layer, whose scale for each channel holds that channel's factor exactly."""
+    gamma, beta, mean, variance = (layer.real(index).astype(np.float64) for index in range(1, 5))
+    factors = gamma / np.sqrt(variance + layer.attribute("epsilon", 1e-5))
+    view = layer.view().with_last(1)
+    x = (
+        view.tensor
+        if len(view.order) == 4
+        else reshaped(view.tensor, (1, 1, prod(view.shape) // len(gamma), len(gamma)))
+    )
+    assert x.quant
+    offsets = beta - mean * factors
+    # A factor near zero gets a coarser scale, or the bias would overflow.
+    scales = np.maximum(np.abs(factors) / 127, (np.abs(offsets) + layer.quant.scale) / x.quant.scale / 2**30)
+    weights = literal(np.rint(factors / scales).astype(np.int8).reshape(1, 1, 1, -1), scales=scales, axis=3)
+    inputs = [x, weights, _bias(layer, x, scales, offsets)]
+    result = apply("DEPTHWISE_CONV_2D", inputs, x.shape, layer.quant, depthMultiplier=1, **POINTWISE)
+    return view.holding(reshaped(result, view.tensor.shape))
+
+
+def gemm(layer: Layer) -> View:
+    weights, scales = layer.weights(0)
+    return _fully_connected(layer, weights, scales, layer.real(2, 0.0), layer.quant)
+
+
+def matmul(layer: Layer) -> View:
+    if not is_constant(layer.node.inputs[1]) or layer.real(1).ndim != 2:
+        rank = max(len(layer.shape), 3)
+        left, right = (layer.view(index).with_rank(rank).stored() for index in (0, 1))
+        product = apply("BATCH_MATMUL", [left, right], (1,) * (rank - len(layer.shape)) + layer.shape, layer.quant)
+        return View.plain(reshaped(product, layer.shape))
+    weights, scales = layer.weights(1)
+    if adder := bias_adder(layer):
+        bias = adder.real(1 if adder.node.inputs[0] is layer.node.outputs[0] else 0)
+        return _fully_connected(layer, weights, scales, bias, adder.quant)
+    return _fully_connected(layer, weights, scales, np.zeros(1), layer.quant)
+
+
+def bias_adder(layer: Layer) -> Layer | None:
+    """The Add that reads a MatMul's result unquantised, and so is part of the same layer."""
+    reader = sole_reader(layer.node.outputs[0])
+    if layer.node.op_type == "MatMul" and reader and reader.op_type == "Add" and any(map(is_constant, reader.inputs)):
+        return replace(layer, node=reader)
+    return None
+
+
+def _fully_connected(layer: Layer, weights: np.ndarray, scales: np.ndarray, bias: np.ndarray, quant: Quant) -> View:
+    """A 1x1 convolution: unlike FULLY_CONNECTED, it takes a scale for each channel on every runtime."""
+    view = layer.view().with_last(len(layer.shape) - 1)
+    channels, width = weights.shape
+    rows = prod(view.shape) // width
+    x, weights = _without_transpose(view.tensor, weights)
+    x = reshaped(x, (1, 1, rows, width))
+    kernel = literal(weights.reshape(channels, 1, 1, width), scales=scales)
+    inputs = [x, kernel, _bias(layer, x, scales, np.broadcast_to(np.ravel(bias), channels))]
+    result = apply("CONV_2D", inputs, (1, 1, rows, channels), quant, **POINTWISE)
+    return view.holding(reshaped(result, (*view.tensor.shape[:-1], channels)))
+
+
+def _without_transpose(x: Tensor, weights: np.ndarray) -> tuple[Tensor, np.ndarray]:
+    """A Transpose that only shuffles each row, as flattening an image does, is applied to the weights instead."""
+    moved = before_reshape(x)
+    if moved.op != "TRANSPOSE":
+        return x, weights
+    source, perm = moved.inputs
+    assert perm.data is not None
+    places = np.arange(prod(x.shape)).reshape(source.shape).transpose(perm.data).reshape(-1, weights.shape[1])
+    if (places != places[0] + weights.shape[1] * np.arange(len(places))[:, None]).any():
+        return x, weights
+    return source, weights[:, np.argsort(places[0])]

@@ -1,0 +1,123 @@
+"""Layers that move values without changing them."""
+
+from dataclasses import replace
+from itertools import accumulate
+
+import numpy as np
+
+from edgeship.graph.nodes import shape
+from edgeship.targets.tflite.layers.elementwise import aligned
+from edgeship.targets.tflite.layout import View
+from edgeship.targets.tflite.qdq import Layer, quant_after
+from edgeship.targets.tflite.tensors import (
+    Tensor,
+    apply,
+    edge_padded,
+    integers,
+    joined,
+    literal,
+    padded,
+    requantised,
+    reshaped,
+    resized,
+    sliced,
+    transposed,
+)
+
+RESHAPES = ("Reshape", "Flatten", "Squeeze", "Unsqueeze", "Identity", "Cast")
+
+
+def reshape(layer: Layer) -> View:
+    """A Cast moves nothing either: the runner converts the model's inputs and outputs, and no other is accepted."""
+    return layer.view().reshaped(layer.shape)
+
+
+def permutation(layer: Layer) -> list[int]:
+    return layer.attribute("perm", list(range(len(layer.shape)))[::-1])
+
+
+def transpose(layer: Layer) -> View:
+    return layer.view().transposed(permutation(layer))
+
+
+def concat(layer: Layer) -> View:
+    views = aligned(layer)
+    quant = quant_after(layer.node.outputs[0]) or views[0].tensor.quant
+    parts = [requantised(view.tensor, quant) for view in views]
+    return views[0].holding(joined(parts, views[0].place(layer.attribute("axis"))))
+
+
+def split(layer: Layer) -> list[View]:
+    view, axis = layer.view(), layer.attribute("axis", 0)
+    ends = list(accumulate(shape(output)[axis] for output in layer.node.outputs))
+    return [view.holding(sliced(view.tensor, {view.place(axis): range(*span)})) for span in zip([0, *ends], ends)]
+
+
+def slice_(layer: Layer) -> View:
+    view = layer.view()
+    bounds = zip(*(layer.real(index).tolist() for index in range(1, 5)))
+    ranges = {view.place(axis): range(view.shape[axis])[start:end:step] for start, end, axis, step in bounds}
+    return view.holding(sliced(view.tensor, ranges))
+
+
+def gather(layer: Layer) -> View:
+    view, axis, indices = layer.view(), layer.attribute("axis", 0), layer.real(1)
+    if indices is None:
+        x = view.stored()
+        return View.plain(apply("GATHER", [x, layer.view(1).stored()], layer.shape, x.quant, axis=axis))
+    x, place, indices = view.tensor, view.place(axis), indices.ravel() % view.shape[axis]
+    if len(indices) == 1:
+        x = sliced(x, {place: range(indices[0], indices[0] + 1)})
+    else:
+        x = apply("GATHER", [x, integers(indices)], resized(x.shape, place, len(indices)), x.quant, axis=place)
+    return view.holding(x).reshaped(layer.shape)
+
+
+def pad(layer: Layer) -> View:
+    view, mode = layer.view(), layer.attribute("mode", "constant")
+    rank = len(view.order)
+    amounts = np.zeros((rank, 2), int)
+    amounts[layer.real(3, np.arange(rank))] = layer.real(1).reshape(2, -1).T
+    pads = [(before, after) for before, after in amounts[list(view.order)].tolist()]
+    if mode == "edge":
+        return view.holding(edge_padded(view.tensor, pads))
+    if mode == "reflect":
+        sizes = [layer.shape[axis] for axis in view.order]
+        return view.holding(apply("MIRROR_PAD", [view.tensor, integers(pads)], sizes, view.tensor.quant))
+    # Rescaled first, because the fill value may lie outside the input's range.
+    x = requantised(view.tensor, quant_after(layer.node.outputs[0]))
+    return view.holding(padded(x, pads, np.ravel(layer.real(2, 0.0))[0]))
+
+
+def repeat(layer: Layer) -> View:
+    """Tile, and Expand, which is a Tile of axes of size 1."""
+    view = layer.view().with_rank(len(layer.shape))
+    sizes = [layer.shape[axis] for axis in view.order]
+    times = integers(np.array(sizes) // view.tensor.shape)
+    return view.holding(apply("TILE", [view.tensor, times], sizes, view.tensor.quant))
+
+
+def space_to_depth(layer: Layer) -> View:
+    x, block = layer.view().image(), layer.attribute("blocksize")
+    return layer.from_image(apply("SPACE_TO_DEPTH", [x], layer.image_shape, x.quant, blockSize=block))
+
+
+def depth_to_space(layer: Layer) -> View:
+    x, block = layer.view().image(), layer.attribute("blocksize")
+    if layer.attribute("mode", "DCR") == "CRD":
+        x = _blocks_first(x, block * block)
+    return layer.from_image(apply("DEPTH_TO_SPACE", [x], layer.image_shape, x.quant, blockSize=block))
+
+
+def _blocks_first(x: Tensor, count: int) -> Tensor:
+    """PyTorch's order of channels to TFLite's. A convolution can simply make them in that order."""
+    if x.op == "CONV_2D" and x.inputs[0].shape[3] == x.inputs[1].shape[3]:
+        order = np.arange(x.shape[3]).reshape(-1, count).T.ravel()
+        return replace(x, inputs=(x.inputs[0], *(_reordered(part, order) for part in x.inputs[1:])), derived={})
+    batch, height, width, channels = x.shape
+    return reshaped(transposed(reshaped(x, (batch, height * width, channels // count, count)), (0, 1, 3, 2)), x.shape)
+
+
+def _reordered(x: Tensor, order: np.ndarray) -> Tensor:
+    assert x.data is not None and x.scales is not None
+    return literal(x.data[order], scales=x.scales[order] if x.scales.size > 1 else x.scales)

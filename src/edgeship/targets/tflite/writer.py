@@ -1,0 +1,117 @@
+"""Serialising tensors as a TFLite flatbuffer."""
+
+from typing import Any
+
+import flatbuffers
+import numpy as np
+from ai_edge_litert import schema_py_generated as schema
+
+from edgeship.targets.tflite.lowering import Lowered
+from edgeship.targets.tflite.tensors import Tensor, in_order
+
+# Operator: the version that brought int8 to it, and its table of options.
+OPERATORS = {
+    "ADD": (2, "Add"),
+    "ARG_MAX": (2, "ArgMax"),
+    "ARG_MIN": (2, "ArgMin"),
+    "AVERAGE_POOL_2D": (2, "Pool2D"),
+    "BATCH_MATMUL": (2, "BatchMatMul"),
+    "CAST": (1, None),
+    "CONCATENATION": (2, "Concatenation"),
+    "CONV_2D": (3, "Conv2D"),
+    "DEPTHWISE_CONV_2D": (3, "DepthwiseConv2D"),
+    "DEPTH_TO_SPACE": (2, "DepthToSpace"),
+    "DEQUANTIZE": (2, None),
+    "DIV": (2, "Div"),
+    "GATHER": (2, "Gather"),
+    "GELU": (2, "Gelu"),
+    "HARD_SWISH": (1, None),
+    "LEAKY_RELU": (1, "LeakyRelu"),
+    "LOGISTIC": (2, None),
+    "LOG_SOFTMAX": (2, None),
+    "MAXIMUM": (2, None),
+    "MAX_POOL_2D": (2, "Pool2D"),
+    "MEAN": (2, "Reducer"),
+    "MINIMUM": (2, None),
+    "MIRROR_PAD": (2, "MirrorPad"),
+    "MUL": (3, "Mul"),
+    "PAD": (2, None),
+    "PRELU": (1, None),
+    "QUANTIZE": (1, None),
+    "REDUCE_MAX": (2, "Reducer"),
+    "REDUCE_MIN": (2, "Reducer"),
+    "RELU": (2, None),
+    "RELU6": (2, None),
+    "RESHAPE": (1, "Reshape"),
+    "RESIZE_BILINEAR": (3, "ResizeBilinear"),
+    "RESIZE_NEAREST_NEIGHBOR": (3, "ResizeNearestNeighbor"),
+    "RSQRT": (1, None),
+    "SLICE": (2, None),
+    "SOFTMAX": (2, "Softmax"),
+    "SPACE_TO_DEPTH": (2, "SpaceToDepth"),
+    "STRIDED_SLICE": (2, "StridedSlice"),
+    "SUB": (2, "Sub"),
+    "SUM": (2, "Reducer"),
+    "TANH": (2, None),
+    "TILE": (3, None),
+    "TRANSPOSE": (2, None),
+    "TRANSPOSE_CONV": (3, "TransposeConv"),
+}
+ALIGNMENT = 16  # the schema's, so that a runtime can use the weights where they are mapped
+
+
+class _Buffer(schema.BufferT):
+    def Pack(self, builder: flatbuffers.Builder) -> int:
+        builder.Prep(ALIGNMENT, self.data.nbytes)
+        data = builder.CreateByteVector(self.data.tobytes())
+        schema.BufferStart(builder)
+        schema.BufferAddData(builder, data)
+        return schema.BufferEnd(builder)
+
+
+def serialise(lowered: Lowered) -> bytes:
+    tensors = in_order([*lowered.inputs, *lowered.outputs])
+    numbers = {x: number for number, x in enumerate(tensors)}
+    ports = lowered.outputs | lowered.inputs
+    used = sorted({x.op for x in tensors if x.op})
+    buffers, graph = [schema.BufferT()], schema.SubGraphT(name="main", tensors=[], operators=[])
+    for x, number in numbers.items():
+        name = ports.get(x) or f"{number}:{x.name or x.op or 'constant'}"
+        kind = getattr(schema.TensorType, x.dtype.upper())
+        graph.tensors.append(schema.TensorT(shape=list(x.shape), type=kind, name=name, quantization=_quantisation(x)))
+        if x.data is not None:
+            graph.tensors[-1].buffer = len(buffers)
+            buffers.append(_Buffer(data=x.data))
+        if x.op:
+            inputs = [numbers[source] for source in x.inputs]
+            graph.operators.append(schema.OperatorT(used.index(x.op), inputs, [number], **_options(x.op, x.options)))
+    graph.inputs, graph.outputs = [numbers[x] for x in lowered.inputs], [numbers[x] for x in lowered.outputs]
+    codes = [_code(op) for op in used]
+    model = schema.ModelT(version=3, operatorCodes=codes, subgraphs=[graph], description="edgeship", buffers=buffers)
+    builder = flatbuffers.Builder(sum(x.data.nbytes for x in tensors if x.data is not None) + 2**20)
+    builder.Finish(model.Pack(builder), b"TFL3")
+    return bytes(builder.Output())
+
+
+def _code(op: str) -> Any:
+    code = getattr(schema.BuiltinOperator, op)
+    return schema.OperatorCodeT(deprecatedBuiltinCode=min(code, 127), version=OPERATORS[op][0], builtinCode=code)
+
+
+def _options(op: str, options: dict[str, Any]) -> dict[str, Any]:
+    table = OPERATORS[op][1]
+    if table is None:
+        return {}
+    return {
+        "builtinOptionsType": getattr(schema.BuiltinOptions, f"{table}Options"),
+        "builtinOptions": getattr(schema, f"{table}OptionsT")(**options),
+    }
+
+
+def _quantisation(x: Tensor) -> Any:
+    if x.quant:
+        return schema.QuantizationParametersT(scale=[x.quant.scale], zeroPoint=[x.quant.zero_point])
+    if x.scales is None:
+        return None
+    zeros = np.zeros(x.scales.size, np.int64)
+    return schema.QuantizationParametersT(scale=x.scales.astype(np.float32), zeroPoint=zeros, quantizedDimension=x.axis)
