@@ -21,7 +21,9 @@ class DeviceSettings:
     ssh_config: str | None = field(default=None, metadata={"path": True, "code": True})
     ssh_options: list[str] = field(default_factory=list, metadata={"code": True})  # each as for `ssh -o`
     python: str | None = field(default=None, metadata={"code": True})  # python3, or our own interpreter if local
+    env: dict[str, str] = field(default_factory=dict, metadata={"code": True})  # variables for the runtime
     keep: int = 5
+    rollback_to: str | None = None  # the release that `edgeship rollback` returns to; by default the previous one
     latency_budget_ms: float | None = None
     time_limit: float = 600.0  # seconds that a device may stay silent, or spend on one verification
 
@@ -38,6 +40,9 @@ class DeviceSettings:
                     f"{name!r} is not a host or user name",
                     "Give a name as `ssh` takes it, such as root@board.local; for several, device.hosts=[a,b].",
                 )
+        for name in self.env:
+            if not re.fullmatch(r"[A-Za-z_][A-Za-z0-9_]*", name):
+                raise UserError(f"device.env has {name!r}, which is no variable's name", "Use letters, digits and _.")
         if self.port is not None and not 0 < self.port < 65536:
             raise UserError(f"device.port={self.port} is not a port", "Give a number from 1 to 65535.")
         if self.keep < 2:

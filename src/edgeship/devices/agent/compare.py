@@ -1,0 +1,75 @@
+"""Whether a device's output is the reference output. Axis 0 counts frames.
+
+Runtimes round int8 arithmetic differently, so honest outputs differ a little everywhere. One figure is held against
+the tolerance; the other checks are for the faults that an average hides.
+"""
+
+from __future__ import annotations
+
+import numpy as np
+
+FEW = 16  # fewer values than this are too few for statistics
+FINEST_GRID = 64  # a quantisation step is believed only if the range holds at least this many
+SMALL_PART = 1 / 16  # channels below this share of the largest value are also judged by themselves
+UNRECOGNISABLE = 0.7  # an output that is all zeros, or noise, scores 1 or more
+
+
+class Mismatch(Exception):
+    """Completes the sentence "Output 'x' ..."."""
+
+
+def distance(found: np.ndarray, expected: np.ndarray, tolerance: float) -> float:
+    """The error of the worst frame, or Mismatch."""
+    if found.shape != expected.shape or found.dtype != expected.dtype:
+        raise Mismatch(f"is {found.dtype}{list(found.shape[1:])}, not {expected.dtype}{list(expected.shape[1:])}")
+    if found.tobytes() == expected.tobytes():
+        return 0.0
+    error = _label_error(found, expected) if _holds_labels(expected) else _number_error(found, expected)
+    if np.count_nonzero(expected != expected[0]) >= FEW and (found == found[0]).all():
+        raise Mismatch("is the same for every frame")
+    if error > tolerance:
+        raise Mismatch(f"is {error:.3g} away from the reference, and the tolerance is {tolerance:g}")
+    return error
+
+
+def _holds_labels(expected: np.ndarray) -> bool:
+    """Class 7 is no nearer to class 8 than to class 900. Bytes with many values are pixels or scores, though."""
+    if expected.dtype.kind == "f":
+        return False
+    return expected.dtype.itemsize > 1 or len(np.unique(expected)) < FINEST_GRID
+
+
+def _label_error(found: np.ndarray, expected: np.ndarray) -> float:
+    """The share of labels that differ."""
+    wrong = found != expected
+    labels, counts = np.unique(expected, return_counts=True)
+    foreground = expected != labels[counts.argmax()]
+    if foreground.sum() >= FEW and wrong[foreground].mean() > UNRECOGNISABLE:
+        raise Mismatch("agrees with the reference only on its commonest label")
+    return float(wrong.reshape(len(wrong), -1).mean(axis=1).max())
+
+
+def _number_error(found: np.ndarray, expected: np.ndarray) -> float:
+    finite = np.isfinite(expected)
+    if not np.isfinite(found[finite]).all() or (found[~finite] != expected[~finite]).any():
+        raise Mismatch("differs from the reference in its NaN or infinite values")
+    found, expected = (np.where(finite, values, 0).astype(np.float64) for values in (found, expected))
+    # Scores beside box coordinates: the large values would drown any error in the small ones.
+    sizes = np.abs(expected)
+    for axis in range(1, expected.ndim):
+        peaks = sizes.max(axis=tuple(other for other in range(expected.ndim) if other != axis))
+        small = peaks < peaks.max() * SMALL_PART
+        part = expected.compress(small, axis)
+        if len(np.unique(part)) >= FEW and _relative(found.compress(small, axis), part) > UNRECOGNISABLE:
+            raise Mismatch(f"is wrong in its channels of small values, along axis {axis - 1}")
+    return _relative(found, expected)
+
+
+def _relative(found: np.ndarray, expected: np.ndarray) -> float:
+    """RMS error beyond one quantisation step, over the reference's RMS spread."""
+    levels = np.unique(expected)
+    step = min(np.diff(levels).min(), (levels[-1] - levels[0]) / FINEST_GRID) if len(levels) > 1 else 0.0
+    excess = np.maximum(np.abs(found - expected) - step, 0).reshape(len(expected), -1)
+    few = expected[0].size < FEW or len(levels) == 1
+    spread = np.sqrt(np.mean(expected**2)) if few else expected.std()
+    return float(np.sqrt(np.mean(excess**2, axis=1)).max() / (spread or 1.0))

@@ -1,0 +1,74 @@
+"""Reading a bundle's manifest. Both ends check it before they use a name in it."""
+
+from __future__ import annotations
+
+import hashlib
+import json
+import re
+from typing import Any
+
+from edgeship.devices.agent.wire import Refused
+
+FORMAT = 1
+LARGEST = 16 << 20
+RELEASE_ID = re.compile(r"[0-9a-f]{16}")
+
+
+def release_id(raw: bytes) -> str:
+    """The manifest holds every other file's hash, so its own names the whole bundle."""
+    return hashlib.sha256(raw).hexdigest()[:16]
+
+
+def reference(role: str, position: int) -> str:
+    return f"reference/{role}_{position}.npy"
+
+
+def parse(raw: bytes) -> dict[str, Any]:
+    _require(len(raw) <= LARGEST, f"it is larger than {LARGEST >> 20} MB")
+    try:
+        manifest = json.loads(raw.decode(), parse_constant=int)  # int() refuses NaN and Infinity
+    except (ValueError, RecursionError):
+        manifest = None
+    _require(isinstance(manifest, dict), "it is not a JSON object")
+    _require(manifest.get("format") == FORMAT, f"its format is not {FORMAT}, the one that this edgeship reads")
+    if manifest.get("status") == "prepared":
+        raise Refused(f"The bundle is only prepared, so it cannot be deployed yet. {manifest.get('remaining')}")
+    _require(manifest.get("status") == "compiled", "its status is not 'compiled'")
+    _require(isinstance(manifest.get("target"), str), "it names no target")
+    tolerance = manifest.get("tolerance")
+    _require(type(tolerance) in (int, float) and 0 <= tolerance < 1, "its tolerance is not between 0 and 1")
+    _check_files(manifest.get("files"))
+    needed = ["runner.py"]
+    for role in ("input", "output"):
+        tensors = manifest.get(f"{role}s")
+        _require(isinstance(tensors, list) and tensors and all(map(_is_tensor, tensors)), f"its {role}s are malformed")
+        needed += [reference(role, position) for position in range(len(tensors))]
+    for name in needed:
+        _require(name in manifest["files"], f"it does not list {name}")
+    return manifest
+
+
+def _is_tensor(tensor: Any) -> bool:
+    return isinstance(tensor, dict) and isinstance(tensor.get("name"), str)
+
+
+def _check_files(files: Any) -> None:
+    _require(isinstance(files, dict), "it lists no files")
+    for name, digest in files.items():
+        parts = name.split("/")
+        _require(len(name) <= 1024 and all(map(_is_name, parts)), f"{name[:80]!r} is not a path inside the bundle")
+        _require(parts[0] != "manifest.json", "it lists itself")
+        _require(
+            not any("/".join(parts[:depth]) in files for depth in range(1, len(parts))),
+            f"{name!r} lies inside another file",
+        )
+        _require(isinstance(digest, str) and re.fullmatch("[0-9a-f]{64}", digest), f"{name!r} has no SHA-256 hash")
+
+
+def _is_name(part: str) -> bool:
+    return part not in ("", ".", "..") and not re.search("[\0\ud800-\udfff]", part) and len(part.encode()) <= 255
+
+
+def _require(condition: object, fault: str) -> None:
+    if not condition:
+        raise Refused(f"The bundle's manifest.json cannot be used: {fault}. Make the bundle again with `edgeship run`.")

@@ -1,0 +1,187 @@
+"""The releases on a device.
+
+    current -> releases/<id>    the one truth about what is live; only ever replaced by a rename
+    releases/<id>/              a bundle
+    records/<id>.json           what its verification found
+    edgeship.json               the releases that have been live, the latest first
+
+Every change is a rename, in an order that leaves all this consistent wherever the process dies.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import fcntl
+import hashlib
+import json
+import os
+import shutil
+from pathlib import Path
+from typing import Any, Iterable
+
+from edgeship.devices.agent.manifest import RELEASE_ID, parse, release_id
+from edgeship.devices.agent.wire import CHUNK, Refused
+
+FORMAT = 1
+MOST_RECORDS = 2000
+
+
+class Shelf:
+    def __init__(self, root: Path) -> None:
+        self.root = root
+        self.link = root / "current"
+        self.releases = root / "releases"
+        self.incoming = self.releases / ".incoming"
+        self.records = root / "records"
+        self.index = root / "edgeship.json"
+        self.lock: int | None = None
+
+    def try_lock(self) -> bool:
+        """The kernel drops the lock when this process ends, however it ends."""
+        if self.lock is None:
+            self.root.mkdir(parents=True, exist_ok=True)
+            self.lock = os.open(self.root / ".edgeship.lock", os.O_RDWR | os.O_CREAT, 0o666)
+        try:
+            fcntl.flock(self.lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            return False
+        return True
+
+    def prepare(self) -> None:
+        self._remember(self.history())
+        self.releases.mkdir(exist_ok=True)
+        self.records.mkdir(exist_ok=True)
+        self.tidy()
+
+    def current(self) -> str | None:
+        if not os.path.lexists(self.link):
+            return None
+        folder, _, name = (os.readlink(self.link) if self.link.is_symlink() else "").partition("/")
+        if folder != "releases" or not RELEASE_ID.fullmatch(name):
+            raise Refused(f"{self.link} is not a link to one of our releases. Move it, or choose another device.root.")
+        return name
+
+    def history(self) -> list[str]:
+        """The current release, then the previous one, and so on."""
+        current = self.current()
+        names = dict.fromkeys([current, *self._remembered()])
+        return [name for name in names if name and (name == current or (self.releases / name).is_dir())]
+
+    def manifest(self, name: str) -> dict[str, Any] | None:
+        """None if it is missing or is not the one that the release is named after."""
+        with contextlib.suppress(OSError, Refused):
+            raw = (self.releases / name / "manifest.json").read_bytes()
+            return parse(raw) if release_id(raw) == name else None
+        return None
+
+    def intact(self, name: str) -> bool:
+        manifest = self.manifest(name)
+        return manifest is not None and not damaged(self.releases / name, manifest["files"])
+
+    def shelve(self, name: str, files: Iterable[str]) -> None:
+        """Make the upload a release. One of that name is mended file by file, because it may be live."""
+        folder = self.releases / name
+        if folder.is_dir():
+            for file in files:
+                (folder / file).parent.mkdir(parents=True, exist_ok=True)
+                (self.incoming / file).replace(folder / file)
+        else:
+            self.incoming.rename(folder)
+        for path in {self.releases, *(folder / parent for file in files for parent in Path(file).parents)}:
+            _sync_folder(path)
+
+    def activate(self, name: str, keep: int | None) -> None:
+        history = self.history()
+        if self.current() != name:
+            self._remember(history)
+            link = self.root / ".edgeship.link"
+            link.unlink(missing_ok=True)
+            link.symlink_to(f"releases/{name}")
+            link.replace(self.link)
+        # The release is live now, so nothing below may report a failure. The next deployment catches up.
+        with contextlib.suppress(OSError):
+            if history[:1] != [name]:
+                _sync_folder(self.root)
+            self._remember(self.history()[:keep])
+
+    def tidy(self) -> None:
+        """Remove what is not in the history: pruned releases, trials, failures and broken uploads."""
+        kept = self.history()
+        for path in self.releases.iterdir():
+            if path == self.incoming or (RELEASE_ID.fullmatch(path.name) and path.name not in kept):
+                shutil.rmtree(path, ignore_errors=True)
+
+    def record(self, name: str) -> dict[str, Any] | None:
+        try:
+            record = json.loads((self.records / f"{name}.json").read_bytes())
+        except (OSError, ValueError):
+            return None
+        return record if isinstance(record, dict) and record.get("format") == FORMAT else None
+
+    def drop_record(self, name: str) -> None:
+        (self.records / f"{name}.json").unlink(missing_ok=True)
+
+    def keep_record(self, name: str, record: dict[str, Any]) -> None:
+        """A record only saves time, so a full disk does not stop a rollback here."""
+        with contextlib.suppress(OSError):
+            self._write(self.records / f"{name}.json", record)
+            records = [path for path in self.records.iterdir() if RELEASE_ID.fullmatch(path.stem)]
+            if len(records) > MOST_RECORDS:
+                for path in sorted(records, key=os.path.getmtime)[: MOST_RECORDS // 10]:
+                    path.unlink()
+
+    def _remembered(self) -> list[str]:
+        if not self.index.exists():
+            if self.releases.exists() or self.records.exists():
+                raise Refused(f"{self.root} holds releases that edgeship did not make. Choose another device.root.")
+            return []
+        with contextlib.suppress(ValueError, LookupError, TypeError):
+            index = json.loads(self.index.read_bytes())
+            if index["format"] == FORMAT and all(map(RELEASE_ID.fullmatch, index["history"])):
+                return index["history"]
+        raise Refused(
+            f"{self.index} is damaged, or a newer edgeship wrote it. Update edgeship, or to forget all releases but "
+            f'the current one, replace its text with {{"format": {FORMAT}, "history": []}}.'
+        )
+
+    def _remember(self, history: list[str]) -> None:
+        if history != self._remembered() or not self.index.exists():
+            self._write(self.index, {"history": history})
+            _sync_folder(self.root)
+
+    def _write(self, path: Path, data: dict[str, Any]) -> None:
+        draft = self.root / ".edgeship.draft"
+        write_durably(draft, [json.dumps({"format": FORMAT, **data}).encode()])
+        draft.replace(path)
+
+
+def write_durably(path: Path, chunks: Iterable[bytes]) -> None:
+    """Boards lose power."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with path.open("wb") as file:
+        file.writelines(chunks)
+        file.flush()
+        os.fsync(file.fileno())
+
+
+def damaged(folder: Path, hashes: dict[str, str]) -> list[str]:
+    return [name for name, digest in hashes.items() if _sha256(folder / name) != digest]
+
+
+def _sha256(path: Path) -> str | None:
+    digest = hashlib.sha256()
+    try:
+        with path.open("rb") as file:
+            while chunk := file.read(CHUNK):
+                digest.update(chunk)
+    except OSError:
+        return None
+    return digest.hexdigest()
+
+
+def _sync_folder(path: Path) -> None:
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)
