@@ -3,6 +3,7 @@
 import hashlib
 import math
 from dataclasses import dataclass
+from itertools import pairwise
 
 import numpy as np
 
@@ -41,7 +42,7 @@ def fingerprint(tensors: list[np.ndarray]) -> Fingerprint:
 
 def _cell_means(picture: np.ndarray) -> np.ndarray:
     rows, columns = (np.arange(GRID + 1) * side // GRID for side in picture.shape[1:])
-    bands = np.stack([picture[:, top:end].mean(1, dtype=np.float32) for top, end in zip(rows, rows[1:])], 1)
+    bands = np.stack([picture[:, top:end].mean(1, dtype=np.float32) for top, end in pairwise(rows)], 1)
     return (np.add.reduceat(bands, columns[:-1], 2, dtype=np.float64) / np.diff(columns)).reshape(-1)
 
 

@@ -1,7 +1,6 @@
 """Listed files as a stream of frames that fit the model."""
 
 import math
-import os
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
@@ -11,6 +10,7 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
+from edgeship import cores
 from edgeship.errors import UserError
 from edgeship.frames import video
 from edgeship.frames.inputs import Input, Piece
@@ -20,7 +20,6 @@ from edgeship.frames.tensors import StoredArray, members
 Column = Path | StoredArray  # where one input's values come from: a picture, a video or an array
 Raw = Path | Image.Image | np.ndarray
 LABELS = "labels"
-WORKERS = min(4, os.cpu_count() or 1)
 
 
 @dataclass(frozen=True)
@@ -51,8 +50,9 @@ class Source:
     def samples(self, limit: int) -> Iterator[Sample]:
         """Every frame, or `limit` evenly spaced ones."""
         raws = self._raws(min(limit, self.total))
-        with ThreadPoolExecutor(WORKERS) as threads:
-            while chunk := list(islice(raws, 4 * WORKERS)):
+        workers = min(4, cores.available())
+        with ThreadPoolExecutor(workers) as threads:
+            while chunk := list(islice(raws, 4 * workers)):
                 yield from threads.map(lambda raw: self._sample(*raw), chunk)
 
     def _sample(self, name: str, label: int | None, raws: tuple[Raw, ...], titles: list[str]) -> Sample:

@@ -1,0 +1,126 @@
+"""From measurements to sentences: what caused the error, and what would help."""
+
+from dataclasses import dataclass, field
+
+from edgeship.accuracy.gate import Verdict
+from edgeship.accuracy.layers import Layer
+
+SOUND_DB = 25.0  # a layer above this, alone, is not worth naming
+WIDE_SPREAD = 10.0
+NEAR_DB = 3.0  # an error this close to a layer's whole error is at least half of it
+MUCH_CLIPPED = 0.005  # of all activations; ranges chosen for least error clip a tenth of that
+FEW_CALIBRATION_FRAMES = 32
+NAMED_LAYERS = 3
+REMEDIES = {
+    "clipping": "Calibrate on more frames, and on frames like the held-out ones (frames.path, frames.count).",
+    "channels": "Channels of very different ranges need equalising (quantize=default) or 16 bits (quantize.mixed=true).",
+    "outliers": "A few large values make the steps too coarse: allow 16 bits there (quantize.mixed=true).",
+    "weights": "Round the weights better (quantize=default), or use quantize.scheme=per_channel if the target has it.",
+    "inputs": "Allow 16 bits there (quantize.mixed=true), on a target that has them.",
+}
+
+
+@dataclass
+class Diagnosis:
+    findings: list[str] = field(default_factory=list)
+    advice: list[str] = field(default_factory=list)
+
+    def add(self, finding: str | None, advice: str | None = None) -> None:
+        self.findings += [finding] if finding else []
+        self.advice += [advice] if advice and advice not in self.advice else []
+
+
+def clipped_share(layers: list[Layer]) -> float:
+    return sum(layer.clipped for layer in layers) / len(layers)
+
+
+def diagnose(verdict: Verdict, layers: list[Layer], calibrated_on: int, blame_runtime: bool) -> Diagnosis:
+    result = Diagnosis()
+    if blame_runtime:
+        result.add(
+            "The compiled model is much further from float than quantized.onnx is, so the error arises in the target.",
+            "Try another quantize.scheme, or another version of the target's runtime.",
+        )
+    _outputs(result, verdict)
+    weak = sorted((layer for layer in layers if layer.db("alone") < SOUND_DB), key=lambda layer: layer.db("alone"))
+    for layer in weak[:NAMED_LAYERS]:
+        cause, words = _cause(layer, layers)
+        finding = f"Layer '{layer.name}' ({layer.op}) alone has an SQNR of {layer.db('alone'):.1f} dB: {words}."
+        result.add(finding, None if verdict.passed or blame_runtime else REMEDIES[cause])
+    if layers and not weak and not verdict.passed and not blame_runtime:
+        result.add(
+            "No one layer is at fault: small errors add up, or the model's answers are close calls on these frames.",
+            "Check that the preprocessing is the one used in training; then try quantize=default and quantize.mixed=true.",
+        )
+    if layers:
+        _calibration(result, layers, calibrated_on)
+    _evidence(result, verdict)
+    return result
+
+
+def _outputs(result: Diagnosis, verdict: Verdict) -> None:
+    for output in verdict.outputs:
+        failed = {check.part for check in output.checks if check.failure}
+        name, reach = output.tally.name, max(max(part.high, -part.low) for part in output.parts)
+        for part in output.parts:
+            own = max(part.high, -part.low)
+            if part.title in failed and reach > 8 * own:
+                result.add(
+                    f"Output '{name}' joins values of up to {reach:.3g} with {part.title}, which reach {own:.3g}.",
+                    f"Keep the parts of '{name}' apart: use quantize=default, or end the model before they are joined "
+                    "(model.outputs).",
+                )
+            if part.title in failed and part.scores and part.high < 0.1:
+                advice = (
+                    f"The scores of '{name}' stay below {part.high:.2g}: use frames that show what the model finds."
+                )
+                result.add(None, advice)
+        kind = output.tally.kind
+        if not kind.probabilities and any(c.failure and "agreement" in c.measure for c in output.checks):
+            if min(part.sqnr_db for part in output.parts) >= verdict.thresholds.min_sqnr_db + 6:
+                result.add(None, f"If '{name}' does not hold class scores, set +evaluate.kinds.{name}=values.")
+
+
+def _cause(layer: Layer, layers: list[Layer]) -> tuple[str, str]:
+    alone = layer.db("alone")
+    if layer.db("clipping") < alone + NEAR_DB:
+        return "clipping", f"{layer.clipped:.2%} of its values fall outside its calibrated range"
+    own = layer.db("stored") < alone + NEAR_DB
+    suspects = [layer] if own else [other for other in layers if other.tensor in layer.reads]
+    widest = max(suspects, key=lambda other: other.spread, default=None)
+    if widest and widest.spread >= WIDE_SPREAD:
+        whose = "its output" if own else f"its input '{widest.tensor}'"
+        return "channels", f"the largest channel of {whose} has {widest.spread:.0f} times the range of the median one"
+    if own:
+        return "outliers", "its range is far wider than most of its values, so the steps are coarse"
+    if cut := next((other for other in suspects if other.db("clipping") < alone + NEAR_DB), None):
+        return "clipping", f"{cut.clipped:.2%} of its input '{cut.tensor}' falls outside the calibrated range"
+    if layer.has_weights:
+        return "weights", "the error comes from its rounded weights, or from how they magnify its input's rounding"
+    return "inputs", "it magnifies the rounding of its inputs"
+
+
+def _calibration(result: Diagnosis, layers: list[Layer], calibrated_on: int) -> None:
+    share = clipped_share(layers)
+    finding = f"{share:.3%} of held-out activations fall outside the calibrated ranges."
+    if share > MUCH_CLIPPED:
+        advice = f"The calibration set ({calibrated_on} frames) is too small, or unlike the held-out frames: add more."
+        result.add(finding, advice)
+    elif calibrated_on < FEW_CALIBRATION_FRAMES:
+        result.add(finding, f"{calibrated_on} calibration frames are too small a set for a product: give 64 or more.")
+    else:
+        result.add(finding)
+
+
+def _evidence(result: Diagnosis, verdict: Verdict) -> None:
+    """What the verdict rests on, where that is little."""
+    enough = verdict.thresholds.enough_frames
+    for output in verdict.outputs:
+        tally = output.tally
+        if tally.kind.name == "classes" and tally.answers < enough:
+            result.add(None, f"{tally.answers} held-out answers are too few to count changes: give {enough} or more.")
+    if verdict.metrics.get("float_accuracy", 1) < 0.2:
+        result.add(
+            f"The float model itself gets only {verdict.metrics['float_accuracy']:.0%} of the labels right.",
+            "Check the preprocessing, and that labels count from 0 in the model's order.",
+        )

@@ -1,0 +1,194 @@
+"""Where a QDQ model's error arises: each quantised tensor against the float model's, on a few frames.
+
+`accumulated` is the error as the model runs. `alone` is what one layer adds when given the float model's inputs,
+rounded. A copy of the model that is cut at every quantised tensor gives that for all layers in one pass.
+"""
+
+import math
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import numpy as np
+import onnx_ir as ir
+
+from edgeship.accuracy.parts import decibels
+from edgeship.frames.frameset import Feed
+from edgeship.graph import runtime
+from edgeship.graph.nodes import attribute, constant, operand
+
+SAMPLE = 20_000  # values of a tensor that are compared on each frame
+WEIGHTED = ("Conv", "ConvTranspose", "Gemm", "MatMul")
+QDQ = ("QuantizeLinear", "DequantizeLinear")
+SATURATION = 8.0  # a sigmoid is flat beyond it
+
+
+@dataclass
+class Layer:
+    """The layers that compute one quantised tensor from earlier ones."""
+
+    name: str
+    op: str
+    tensor: str
+    scale: float
+    zero: np.ndarray
+    useful: tuple[float, float]  # its readers cannot tell values beyond these apart
+    has_weights: bool
+    reads: list[str]
+    energy: dict[str, float] = field(default_factory=dict)
+    values: int = 0
+    outside: int = 0
+    peaks: np.ndarray | None = None
+
+    @property
+    def bounds(self) -> tuple[float, float]:
+        codes = np.iinfo(self.zero.dtype)
+        return (codes.min - int(self.zero)) * self.scale, (codes.max - int(self.zero)) * self.scale
+
+    def db(self, error: str) -> float:
+        """`error` is accumulated, alone, stored (rounding and clipping of this tensor only), or clipping."""
+        return decibels(self.energy["signal"], self.energy[error])
+
+    @property
+    def clipped(self) -> float:
+        return self.outside / self.values
+
+    @property
+    def spread(self) -> float:
+        """The range of its largest channel over that of its median one."""
+        live = () if self.peaks is None else self.peaks[self.peaks > 0]
+        return float(np.max(live) / np.median(live)) if len(live) > 1 else 1.0
+
+    def encode(self, values: np.ndarray) -> np.ndarray:
+        codes = np.iinfo(self.zero.dtype)
+        steps = np.rint(values / np.float32(self.scale)) + np.float32(self.zero)
+        return np.asarray(steps.clip(codes.min, codes.max), self.zero.dtype)
+
+    def observe(self, exact: np.ndarray, codes: dict[str, np.ndarray]) -> None:
+        if exact.ndim == 4:
+            peaks = np.minimum(exact.max((0, 2, 3)), self.useful[1]), -np.maximum(exact.min((0, 2, 3)), self.useful[0])
+            self.peaks = np.max([*peaks, peaks[0] if self.peaks is None else self.peaks], 0)
+        step = _stride(exact.size)
+        wanted = exact.reshape(-1)[::step].astype(np.float64).clip(*self.useful)
+        low, high = self.bounds
+        self.values += wanted.size
+        self.outside += int(((wanted < low - self.scale) | (wanted > high + self.scale)).sum())
+        errors = {"signal": wanted - wanted.mean() * (wanted.size > 1), "clipping": wanted.clip(low, high) - wanted}
+        for name, found in codes.items():
+            got = (found.reshape(-1)[::step] - np.float64(self.zero)) * self.scale
+            errors[name] = got.clip(*self.useful) - wanted
+        for name, error in errors.items():
+            self.energy[name] = self.energy.get(name, 0.0) + float(np.square(error).sum())
+
+
+def _stride(size: int) -> int:
+    """Prime to the size, so that the sample favours no row, column or channel."""
+    step = max(1, size // SAMPLE)
+    while math.gcd(step, size) > 1:
+        step += 1
+    return step
+
+
+def measure(reference: Path, quantized: Path, frames: list[Feed]) -> list[Layer]:
+    """`reference` is the float model that was quantised. Empty if nothing in `quantized` is."""
+    exact_model, model = ir.load(reference), ir.load(quantized)
+    exact = {value.name: value for node in exact_model.graph for value in node.outputs}
+    exact |= {value.name: value for value in exact_model.graph.inputs}
+    found = {node: layer for node in model.graph if (layer := _layer(node, exact))}
+    if not found:
+        return []
+    _expose(exact_model, [exact[layer.tensor] for layer in found.values() if exact[layer.tensor].producer()])
+    exact_session = runtime.session(exact_model)
+    model.graph.outputs.clear()
+    for node, layer in found.items():
+        node.outputs[0].dtype = ir.DataType.from_numpy(layer.zero.dtype)
+    _expose(model, [node.outputs[0] for node in found])
+    whole = runtime.session(model)
+    for node in found:
+        code = node.outputs[0]
+        cut = ir.Value(name=f"{code.name}/cut", type=code.type, shape=exact[found[node].tensor].shape)
+        for reader, position in tuple(code.uses()):
+            reader.replace_input_with(position, cut)
+        model.graph.inputs.append(cut)
+    apart = runtime.session(model)
+    layers = {str(node.outputs[0].name): layer for node, layer in found.items()}
+    for feed in frames:
+        values = feed | runtime.run(exact_session, feed)
+        stored = {f"{code}/cut": layer.encode(values[layer.tensor]) for code, layer in layers.items()}
+        accumulated, alone = runtime.run(whole, feed), runtime.run(apart, feed | stored)
+        for code, layer in layers.items():
+            codes = {"accumulated": accumulated[code], "alone": alone[code], "stored": stored[f"{code}/cut"]}
+            layer.observe(values[layer.tensor], codes)
+        del values, stored, accumulated, alone  # before the next frame's are made
+    return list(layers.values())
+
+
+def _expose(model: ir.Model, values: list[ir.Value]) -> None:
+    model.graph.outputs.extend(value for value in dict.fromkeys(values) if not value.is_graph_output())
+
+
+def _layer(node: ir.Node, exact: dict[str | None, ir.Value]) -> Layer | None:
+    if node.op_type != "QuantizeLinear":
+        return None
+    source, scale, zero = node.inputs[0], constant(node.inputs[1]), constant(operand(node, 2))
+    if source is None or scale is None or scale.size != 1 or constant(source) is not None:
+        return None
+    # Before a graph output, it is the DequantizeLinear that writes the float model's name.
+    names = [source.name, *(reader.outputs[0].name for reader in node.outputs[0].consumers())]
+    tensor = next((name for name in names if name in exact), None)
+    if tensor is None:
+        return None
+    group, reads = _group(source)
+    ops = [member.op_type for member in group]
+    main = next((member for member in group if member.op_type in WEIGHTED), group[0] if group else None)
+    return Layer(
+        name=str(main.name if main else tensor),
+        op="+".join(ops[:4]) or "Input",
+        tensor=tensor,
+        scale=float(scale.item()),
+        zero=np.zeros((), np.uint8) if zero is None else zero.reshape(()),
+        useful=_useful(exact[tensor]),
+        has_weights=any(op in WEIGHTED for op in ops),
+        reads=reads,
+    )
+
+
+def _group(value: ir.Value) -> tuple[list[ir.Node], list[str]]:
+    """The float nodes behind a value, first to last, and the quantised tensors that they read."""
+    nodes: list[ir.Node] = []
+    reads: list[str] = []
+    pending: list[ir.Value | None] = [value]
+    while pending:
+        producer = current.producer() if (current := pending.pop()) else None
+        if producer is None or producer in nodes:
+            continue
+        if producer.op_type not in QDQ:
+            nodes.append(producer)
+            pending += producer.inputs
+        elif (code := producer.inputs[0]) and (quantiser := code.producer()) and (source := quantiser.inputs[0]):
+            reads.append(str(source.name))
+    return nodes[::-1], reads
+
+
+def _useful(value: ir.Value) -> tuple[float, float]:
+    """A quantiser rightly clips what a saturating reader would; that is no error."""
+    spans = [_reader_span(reader, value) for reader in value.consumers()]
+    if value.is_graph_output() or not spans:
+        return -math.inf, math.inf
+    return min(low for low, _ in spans), max(high for _, high in spans)
+
+
+def _reader_span(reader: ir.Node, value: ir.Value) -> tuple[float, float]:
+    if reader.op_type == "Clip":
+        low, high = (constant(operand(reader, index)) for index in (1, 2))
+        return -math.inf if low is None else low.item(), math.inf if high is None else high.item()
+    if reader.op_type == "HardSigmoid":
+        alpha, beta = attribute(reader, "alpha", 0.2), attribute(reader, "beta", 0.5)
+        return (-beta / alpha, (1 - beta) / alpha) if alpha > 0 else (-math.inf, math.inf)
+    if reader.op_type == "Mul":  # x * gate(x) is flat where its gate is shut
+        gates = [other.producer() for other in reader.inputs if other is not None and other is not value]
+        for gate in gates:
+            if gate and gate.op_type in ("Sigmoid", "HardSigmoid") and gate.inputs[0] is value:
+                return _reader_span(gate, value)[0], math.inf
+    fixed = {"Relu": (0.0, math.inf), "HardSwish": (-3.0, math.inf), "Gelu": (-4.0, math.inf)}
+    fixed |= {"Sigmoid": (-SATURATION, SATURATION), "Tanh": (-SATURATION / 2, SATURATION / 2)}
+    return fixed.get(reader.op_type, (-math.inf, math.inf))

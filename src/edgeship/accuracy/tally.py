@@ -1,0 +1,83 @@
+"""One output of the float model against the same output of ours, a frame at a time."""
+
+from collections import Counter
+
+import numpy as np
+
+from edgeship.accuracy.kinds import Kind, channel_axes
+from edgeship.accuracy.parts import Channels, Part, decibels
+
+
+class Tally:
+    def __init__(self, name: str, kind: Kind, first: np.ndarray) -> None:
+        self.name, self.kind = name, kind
+        first = np.atleast_1d(first)
+        axes = channel_axes(first.shape) if kind.axis is None else [kind.axis]
+        self.channels = [Channels(axis, first) for axis in axes]
+        self.broken = 0  # frames on which ours gave NaN or infinity
+        self.signal = self.noise = 0.0  # about the mean of each answer's scores
+        self.wanted: Counter[int] = Counter()  # answers of each class from the float model,
+        self.kept: Counter[int] = Counter()  # and how many of them ours gave too
+        self.labelled = self.correct = self.float_correct = 0
+
+    def add(self, expected: np.ndarray, actual: np.ndarray, labels: list[int] | None = None) -> float:
+        """Returns how bad this frame is: its share of changed answers, then its error."""
+        if not np.isfinite(actual).all():
+            self.broken += 1
+            actual = np.nan_to_num(actual, posinf=0, neginf=0)
+        for channels in self.channels:
+            channels.add(np.atleast_1d(expected), np.atleast_1d(actual))
+        error = np.subtract(actual, expected, dtype=np.float64)
+        axis = self.kind.axis if self.kind.name == "classes" else None
+        signal, noise = float(expected.var(axis, np.float64).mean()), float(np.square(error).mean())
+        if axis is not None:  # a shift of every score changes no answer
+            noise = float(error.var(axis).mean())
+            self.signal += signal
+            self.noise += noise
+        changed = 0.0 if self.kind.name == "values" else self._count(expected, actual, labels)
+        return changed + noise / (noise + signal or 1)
+
+    def _count(self, expected: np.ndarray, actual: np.ndarray, labels: list[int] | None) -> float:
+        wanted, got = (self.kind.answers(values).reshape(-1) for values in (expected, actual))
+        for counter, answers in ((self.wanted, wanted), (self.kept, wanted[wanted == got])):
+            classes, counts = np.unique(answers, return_counts=True)
+            counter.update(dict(zip(classes.tolist(), counts.tolist())))
+        if labels is not None and self.kind.name == "classes" and len(labels) == len(wanted):
+            self.labelled += len(labels)
+            self.correct += int((got == labels).sum())
+            self.float_correct += int((wanted == labels).sum())
+        return float((wanted != got).mean())
+
+    @property
+    def answers(self) -> int:
+        return self.wanted.total()
+
+    @property
+    def changed(self) -> int:
+        return self.answers - self.kept.total()
+
+    @property
+    def commonest(self) -> int:
+        """How many of the float model's answers are of its commonest class: a mask's background."""
+        return max(self.wanted.values(), default=0)
+
+    @property
+    def foreground(self) -> tuple[int, int]:
+        """Of the positions that either model takes for something other than background: those agreed on, and all."""
+        agreed_background = self.kept[min(label for label, count in self.wanted.items() if count == self.commonest)]
+        return self.kept.total() - agreed_background, self.answers - agreed_background
+
+    def parts(self) -> list[Part]:
+        """The whole output, unless it joins values of different ranges."""
+        if self.kind.name == "mask" or self.kind.probabilities:
+            return [self.channels[0].part()]
+        splits = (channels.parts(channels is self.channels[0]) for channels in self.channels)
+        found = next((parts for parts in splits if len(parts) > 1), [self.channels[0].part()])
+        if self.kind.name == "classes" and not any(part.scores for part in found):
+            return [self.channels[0].part()]
+        return found
+
+    @property
+    def ranking_db(self) -> float | None:
+        """A classifier's SQNR, of what decides its answers."""
+        return decibels(self.signal, self.noise) if self.kind.name == "classes" and self.kind.axis is not None else None
