@@ -46,15 +46,18 @@ class Builder:
             raise ValueError(f"{node} has no static shape")
         return results[0] if outputs == 1 else results
 
-    def replace(self, values: ir.Value | Sequence[ir.Value], name: str | None = None) -> None:
+    def replace(self, values: ir.Value | Sequence[ir.Value], keep: tuple[ir.Value, ir.Node] | None = None) -> None:
         """`values` take over the readers and names of the node's outputs, and whatever is left unread is removed.
 
-        A single new node also takes the old one's name. With `name`, the first new node takes that.
+        A single new node also takes the old one's name. With `keep`, the node that makes that value takes the name of
+        that old node, which must be one that goes.
         """
         values = [values] if isinstance(values, ir.Value) else values
         made = {value for node in self.nodes for value in node.outputs} | set(self._constants)
-        if self.nodes and (name or len(self.nodes) == 1):
-            self.nodes[0].name = name or self.node.name
+        if keep and (heir := keep[0].producer()):
+            heir.name = keep[1].name
+        elif len(self.nodes) == 1:
+            self.nodes[0].name = self.node.name
         for old, new in zip(self.node.outputs, values):
             if (shape(old), old.dtype) != (shape(new), new.dtype):
                 raise ValueError(f"{new} cannot stand in for {old}")

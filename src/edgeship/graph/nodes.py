@@ -43,3 +43,24 @@ def producer(value: ir.Value | None, *op_types: str) -> ir.Node | None:
     """The node that makes this value, if it is of one of these types."""
     node = None if value is None else value.producer()
     return node if node is not None and node.op_type in op_types else None
+
+
+def reads(node: ir.Node) -> list[ir.Value]:
+    """The node's inputs, and what its branches take from the graph around them."""
+    values = [value for value in node.inputs if value is not None]
+    for item in node.attributes.values():
+        if item.type == ir.AttributeType.GRAPH:
+            inner = [value for child in item.value for value in reads(child)]
+            values += [value for value in inner if value.graph is not item.value]
+    return values
+
+
+def is_weight(value: ir.Value | None) -> bool:
+    """A constant, even if it is stored as integers behind a DequantizeLinear."""
+    dequantize = producer(value, "DequantizeLinear")
+    value = dequantize.inputs[0] if dequantize else value
+    return value is not None and value.const_value is not None
+
+
+def label(node: ir.Node) -> str:
+    return f"{node.op_type} '{node.name}'"

@@ -6,6 +6,8 @@ import numpy as np
 import onnx_ir as ir
 import onnxruntime
 
+from edgeship import cores
+
 Feed = dict[str, np.ndarray]
 
 
@@ -15,7 +17,7 @@ def session(
     """By default the graph runs as written, so that a comparison sees our edits and not the runtime's."""
     options = onnxruntime.SessionOptions()
     options.log_severity_level = 4
-    options.intra_op_num_threads = threads
+    options.intra_op_num_threads = threads or cores.available()
     options.enable_cpu_mem_arena = pooled  # a pool pays only when the session runs more than once
     options.add_session_config_entry("session.intra_op.allow_spinning", "0")
     if not optimise:

@@ -1,5 +1,6 @@
 """Running nodes on ONNX Runtime and seeing every tensor that they make."""
 
+import re
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 
@@ -8,7 +9,7 @@ import onnx
 import onnx_ir as ir
 
 from edgeship.graph.inference import IR_VERSION, OPSET, small_constant
-from edgeship.graph.nodes import nbytes
+from edgeship.graph.nodes import nbytes, reads
 from edgeship.graph.runtime import session
 
 Tensors = dict[ir.Value, np.ndarray]
@@ -16,19 +17,25 @@ Tensors = dict[ir.Value, np.ndarray]
 # A graph runs a piece at a time, so that memory stays bounded and the runtime's set-up time grows in step with it.
 PIECE_NODES = 128
 PIECE_BYTES = 16 << 20
+# Where in its own code the runtime noticed, which means nothing to a user.
+SOURCE_LOCATION = re.compile(r"\[ONNXRuntimeError\] : \d+ : \w+ : |\S+\.(?:cc|h):\d+ [^(]*\(.*?\)(?: const)? ")
+
+
+class RunFailed(RuntimeError):
+    """ONNX Runtime could not load or run the nodes."""
 
 
 def trace(nodes: Sequence[ir.Node], feed: Tensors, opset: int = OPSET) -> Iterator[tuple[ir.Value, np.ndarray]]:
     """`feed` holds whatever the nodes read and do not make, apart from constants."""
     live = dict(feed)
-    readers = Counter(value for node in nodes for value in node.inputs)
+    readers = Counter(value for node in nodes for value in reads(node))
     for piece in _pieces(nodes):
         made = run_nodes(piece, live, opset)
         yield from made.items()
-        readers.subtract(value for node in piece for value in node.inputs)
+        readers.subtract(value for node in piece for value in reads(node))
         live.update(made)
-        for value in (value for node in piece for value in (*node.inputs, *node.outputs)):
-            if value is not None and not readers[value]:
+        for value in (value for node in piece for value in (*reads(node), *node.outputs)):
+            if not readers[value]:
                 live.pop(value, None)
 
 
@@ -51,13 +58,16 @@ def run_nodes(
         ir.serde.serialize_node_into(model.graph.node.add(), node)
     for value in wanted:
         model.graph.output.add(name=value.name)
-    return dict(zip(wanted, session(model.SerializeToString(), pooled=False).run(None, arrays)))
+    try:
+        return dict(zip(wanted, session(model.SerializeToString(), pooled=False).run(None, arrays)))
+    except Exception as error:  # the runtime's exceptions have no base class of their own
+        raise RunFailed(SOURCE_LOCATION.sub("", str(error)).strip()[:400]) from error
 
 
 def outside_inputs(nodes: Iterable[ir.Node]) -> list[ir.Value]:
     """What the nodes read and do not make."""
     members = dict.fromkeys(nodes)
-    values = (value for node in members for value in node.inputs if value is not None)
+    values = (value for node in members for value in reads(node))
     return list(dict.fromkeys(value for value in values if value.producer() not in members))
 
 

@@ -1,0 +1,51 @@
+"""Turning auto_pad, ceil_mode and output_shape into plain pads, on which all runtimes agree."""
+
+import onnx_ir as ir
+
+from edgeship.graph.edit import set_attributes
+from edgeship.graph.nodes import attribute, shape
+
+
+def make_padding_explicit(node: ir.Node) -> None:
+    sizes = shape(node.inputs[0])[2:]
+    axes = len(sizes)
+    kernel = attribute(node, "kernel_shape") or shape(node.inputs[1])[2:]
+    strides = attribute(node, "strides", [1] * axes)
+    spans = [(size - 1) * gap + 1 for size, gap in zip(kernel, attribute(node, "dilations", [1] * axes), strict=True)]
+    mode = attribute(node, "auto_pad", "NOTSET")
+    pads = [0] * 2 * axes if mode == "VALID" else attribute(node, "pads", [0] * 2 * axes)
+    totals = None
+    if node.op_type == "ConvTranspose":
+        wanted = attribute(node, "output_shape")
+        if wanted or mode.startswith("SAME"):
+            wanted = wanted[-axes:] if wanted else [size * stride for size, stride in zip(sizes, strides)]
+            extra = attribute(node, "output_padding", [0] * axes)
+            totals = [(n - 1) * s + e + k - out for n, s, e, k, out in zip(sizes, strides, extra, spans, wanted)]
+            set_attributes(node, output_shape=None, output_padding=[e + max(-t, 0) for e, t in zip(extra, totals)])
+    elif mode.startswith("SAME"):
+        totals = [(-(-n // s) - 1) * s + k - n for n, s, k in zip(sizes, strides, spans)]
+    if totals is not None:
+        small = [max(total, 0) // 2 for total in totals]
+        large = [max(total, 0) - half for total, half in zip(totals, small)]
+        pads = small + large if mode == "SAME_UPPER" else large + small
+    if attribute(node, "ceil_mode"):
+        pads = _without_ceil_mode(node, sizes, spans, strides, pads)
+    set_attributes(node, auto_pad=None, pads=pads)
+
+
+def _without_ceil_mode(
+    node: ir.Node, sizes: tuple[int, ...], spans: list[int], strides: list[int], pads: list[int]
+) -> list[int]:
+    begins, ends = pads[: len(sizes)], []
+    for size, span, stride, begin, end in zip(sizes, spans, strides, begins, pads[len(sizes) :]):
+        last = -(-(size + begin + end - span) // stride) * stride
+        if last >= size + begin:  # a window may not start beyond the input
+            last -= stride
+        ends.append(max(end, last + span - size - begin))
+    if begins + ends != pads:
+        counts_pads = attribute(node, "count_include_pad") and any(pads)
+        if counts_pads or any(end >= size for end, size in zip(ends, attribute(node, "kernel_shape"))):
+            return pads  # the overhang would enter the average, or be more padding than runtimes take
+        set_attributes(node, count_include_pad=None)
+    set_attributes(node, ceil_mode=None)
+    return begins + ends

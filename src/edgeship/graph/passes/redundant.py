@@ -1,0 +1,75 @@
+"""Layers that do nothing, or do what another already does."""
+
+from collections.abc import Callable
+
+import numpy as np
+import onnx_ir as ir
+
+from edgeship.graph.edit import Builder, attributes_of
+from edgeship.graph.inference import small_constant
+from edgeship.graph.nodes import attribute, constant, operand, shape
+
+SAME_IF_SHAPE_IS = (
+    "Identity", "Dropout", "Reshape", "Flatten", "Squeeze", "Unsqueeze", "Expand", "Tile", "Cast", "CastLike", "Split",
+    "ReduceMean", "ReduceSum", "ReduceMax", "ReduceMin", "GlobalAveragePool", "GlobalMaxPool",
+)  # fmt: skip
+NEUTRAL = {"Add": 0, "Sub": 0, "Mul": 1, "Div": 1, "Pow": 1}
+
+
+def remove_no_op(node: ir.Node) -> bool:
+    source, result = _passed_through(node), node.outputs[0]
+    if source is None or len(node.outputs) > 1 or (shape(source), source.dtype) != (shape(result), result.dtype):
+        return False
+    if (
+        node.op_type == "Identity"
+        and result.is_graph_output()
+        and (source.producer() is None or source.is_graph_output())
+    ):
+        return False
+    Builder(node).replace(source)
+    return True
+
+
+def _passed_through(node: ir.Node) -> ir.Value | None:
+    """The input that the node hands on unchanged, provided that its shape and type stay the same."""
+    op = node.op_type
+    if op in NEUTRAL:
+        for data, other in (node.inputs, node.inputs[::-1]) if op in ("Add", "Mul") else (node.inputs,):
+            if (array := constant(other)) is not None and np.all(array == NEUTRAL[op]):
+                return data
+        return None
+    if op == "Concat":
+        parts = [value for value in node.inputs if 0 not in shape(value)]
+        return parts[0] if len(parts) == 1 else None
+    if op == "Transpose":
+        unchanged = attribute(node, "perm", []) == list(range(len(shape(node.inputs[0]))))
+    elif op == "Pad":
+        unchanged = (pads := constant(node.inputs[1])) is not None and not pads.any()
+    elif op == "Slice":
+        unchanged = (steps := constant(operand(node, 4))) is not None and bool((steps > 0).all())
+    elif op in ("MaxPool", "AveragePool"):
+        unchanged = set(attribute(node, "kernel_shape") + attribute(node, "strides")) == {1}
+    else:
+        unchanged = op in SAME_IF_SHAPE_IS
+    return node.inputs[0] if unchanged else None
+
+
+def duplicate_remover() -> Callable[[ir.Node], bool]:
+    """An edit that remembers the nodes it has seen, for one sweep of the graph."""
+    seen: dict[object, ir.Node] = {}
+
+    def identity(value: ir.Value | None) -> object:
+        array = None if value is None else small_constant(value)
+        return value if array is None else (array.dtype, array.shape, array.tobytes())
+
+    def remove(node: ir.Node) -> bool:
+        if node.op_type in ("QuantizeLinear", "DequantizeLinear", "ConstantOfShape"):
+            return False
+        key = node.op_type, len(node.outputs), repr(sorted(attributes_of(node).items())), *map(identity, node.inputs)
+        first = seen.setdefault(key, node)
+        if first is node or any(value.is_graph_output() for value in node.outputs):
+            return False
+        Builder(node).replace(first.outputs)
+        return True
+
+    return remove
