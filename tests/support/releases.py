@@ -102,7 +102,7 @@ def convolutions(parent, seed, width=16, size=32):
 
 
 def live_gain(root):
-    release = (root / "current").resolve()
+    release = root / (root / "current").readlink()
     infer = runpy.run_path(str(release / "runner.py"))["load"](
         release, json.loads((release / "manifest.json").read_text())
     )

@@ -5,7 +5,7 @@ import os
 import subprocess
 import sys
 import time
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -109,3 +109,14 @@ def sshd(folder):
     server = configure(folder, getpass.getuser(), sys.executable, extra=[home])
     with running(server, [program, "-D", "-e", "-f", folder / "sshd_config"]):
         yield server
+
+
+@contextmanager
+def fleet(folder, count):
+    """Several servers. Yields settings that name them all, and each one's release root."""
+    with ExitStack() as stack:
+        servers = {f"board{n}": stack.enter_context(sshd(folder / str(n))) for n in range(count)}
+        config = folder / "ssh_config"
+        config.write_text("".join(f"Host {name}\n{server.config.read_text()}" for name, server in servers.items()))
+        settings = DeviceSettings("ssh", hosts=list(servers), ssh_config=str(config), python=sys.executable)
+        yield settings, [server.folder / "home" / "edgeship" for server in servers.values()]

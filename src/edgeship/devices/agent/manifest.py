@@ -26,7 +26,8 @@ def reference(role: str, position: int) -> str:
 def parse(raw: bytes) -> dict[str, Any]:
     _require(len(raw) <= LARGEST, f"it is larger than {LARGEST >> 20} MB")
     try:
-        manifest = json.loads(raw.decode(), parse_constant=int)  # int() refuses NaN and Infinity
+        manifest = json.loads(raw.decode())
+        json.dumps(manifest, allow_nan=False)
     except (ValueError, RecursionError):
         manifest = None
     _require(isinstance(manifest, dict), "it is not a JSON object")

@@ -1,0 +1,121 @@
+"""What a deployment costs, against copying the bundle with scp and running it once by hand.
+
+The boards are real OpenSSH servers on loopback, so they share this machine's cores. The bundle is the demo's int8
+ResNet-18 for ONNX Runtime. Each figure is the median of five rounds onto empty boards. The deployment is timed as a
+whole process, like its peer: `scp -r`, then one `ssh` call that loads the model and checks the reference frames.
+Connections are counted in the servers' logs.
+
+Real boards compute by themselves, which boards on one machine cannot. So the fleet is timed twice: with the real model,
+beside the least time in which this machine's cores can do all ten boards' work; and with a small model that waits
+100 ms for each frame, as a host waits for an accelerator.
+"""
+
+import json
+import os
+import shutil
+import statistics
+import sys
+import tempfile
+from dataclasses import asdict, replace
+from pathlib import Path
+
+from measure import BIN, arguments, table, timed
+
+from edgeship.devices.settings import DeviceSettings
+
+sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
+from support import releases, sshd
+
+ROUNDS = 5
+BOARDS = 10
+DEPLOY = """
+import json, pathlib, sys
+from edgeship.devices.rollout import DeviceSettings, deploy
+settings = DeviceSettings(**json.loads(sys.argv[2]))
+results = deploy(pathlib.Path(sys.argv[1]), settings, project=pathlib.Path(), activate=True)
+assert all(result["ok"] for result in results), results
+"""
+BY_HAND = """
+import json, pathlib, runpy, sys, numpy
+bundle = pathlib.Path(sys.argv[1])
+manifest = json.loads((bundle / "manifest.json").read_text())
+infer = runpy.run_path(str(bundle / "runner.py"))["load"](bundle, manifest)
+for frame, expected in zip(*(numpy.load(bundle / "reference" / name) for name in ("input_0.npy", "output_0.npy"))):
+    assert numpy.allclose(*infer({manifest["inputs"][0]["name"]: frame}).values(), expected)
+"""
+
+
+def deploy(bundle: Path, settings: DeviceSettings) -> float:
+    return timed(sys.executable, "-c", DEPLOY, bundle, json.dumps(asdict(settings))).seconds
+
+
+def by_hand(bundle: Path, settings: DeviceSettings, root: Path, script: Path) -> float:
+    host, config = settings.hosts[0], ("-F", settings.ssh_config)
+    copy = timed("scp", *config, "-r", bundle, f"{host}:{root}")
+    return copy.seconds + timed("ssh", *config, host, sys.executable, script, root).seconds
+
+
+def busy_seconds() -> float:
+    """CPU time of the whole machine: the boards are not our children."""
+    user, nice, system = map(int, Path("/proc/stat").read_text().split()[1:4])
+    return (user + nice + system) / os.sysconf("SC_CLK_TCK")
+
+
+def empty(roots: list[Path]) -> None:
+    for root in roots:
+        shutil.rmtree(root, ignore_errors=True)
+
+
+def one_board(bundle: Path, settings: DeviceSettings, root: Path, folder: Path) -> None:
+    (folder / "by_hand.py").write_text(BY_HAND)
+    ways = {
+        "scp, then one run over ssh": lambda: by_hand(bundle, settings, root, folder / "by_hand.py"),
+        "edgeship": lambda: deploy(bundle, settings),
+        "edgeship, already deployed": lambda: deploy(bundle, settings),
+    }
+    log = root.parents[1] / "sshd.log"
+    seconds: dict[str, list[float]] = {name: [] for name in ways}
+    connections = {}
+    for _ in range(ROUNDS):
+        for name, way in ways.items():
+            empty([] if "already" in name else [root])
+            before = log.read_text().count("Accepted")
+            seconds[name].append(way())
+            connections[name] = log.read_text().count("Accepted") - before
+    medians = {name: statistics.median(values) for name, values in seconds.items()}
+    peer = next(iter(medians.values()))
+    rows: list[list[object]] = [[name, medians[name], medians[name] / peer, connections[name]] for name in ways]
+    table("Deploying to one board", ["", "seconds", "against scp and a run", "connections"], rows)
+
+
+def many_boards(name: str, bundle: Path, settings: DeviceSettings, roots: list[Path]) -> list[object]:
+    one, ten, work = [], [], []
+    for _ in range(ROUNDS):
+        empty(roots)
+        one.append(deploy(bundle, replace(settings, hosts=settings.hosts[:1])))
+        empty(roots)
+        before = busy_seconds()
+        ten.append(deploy(bundle, settings))
+        work.append(busy_seconds() - before)
+    single, fleet, cpu = map(statistics.median, (one, ten, work))
+    return [name, single, fleet, fleet / single, cpu / len(os.sched_getaffinity(0))]
+
+
+def main() -> None:
+    arguments(__doc__).parse_args()
+    with tempfile.TemporaryDirectory() as name, sshd.fleet(Path(name) / "boards", BOARDS) as (settings, roots):
+        folder = Path(name)
+        timed(BIN / "edgeship", "run", "device=none", "out=out", folder=folder)
+        bundle = folder / "out" / "bundle"
+        one_board(bundle, replace(settings, hosts=settings.hosts[:1]), roots[0], folder)
+        waiting = replace(settings, env={"FAULT": "time.sleep(0.1)"})
+        rows = [
+            many_boards("ResNet-18 on the shared cores", bundle, settings, roots),
+            many_boards("a model that waits for its accelerator", releases.bundle(folder, 2), waiting, roots),
+        ]
+        header = ["", "one board, s", f"{BOARDS} boards, s", "ratio", "their CPU time over the cores, s"]
+        table("Deploying to a fleet", header, rows)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,88 @@
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from edgeship.devices.agent.compare import Mismatch, distance
+
+RANDOM = np.random.default_rng(0)
+
+
+def grid(values, step):
+    return (np.round(values / step) * step).astype(np.float32)
+
+
+def softmax(logits):
+    return grid(np.exp(logits) / np.exp(logits).sum(-1, keepdims=True), 1 / 256)
+
+
+LOGITS = grid(RANDOM.normal(0, 2, (3, 1, 1000)), 0.08)
+PEAKED = LOGITS + 14 * np.eye(3, 1000)[:, None]
+BOXES = grid(np.linspace(0, 640, 2000) + RANDOM.normal(0, 9, (3, 1, 4, 2000)), 2.5)
+SCORES = grid(RANDOM.random((3, 1, 20, 2000)) ** 200, 1 / 256)
+DETECTIONS = np.concatenate([BOXES, SCORES], axis=2)
+DEPTH = grid(RANDOM.normal(100, 1, (3, 1, 32, 32)), 0.05)
+MASK = np.zeros((3, 1, 64, 64), np.int64)
+MASK[:, :, :8, :8] = np.arange(1, 4).reshape(3, 1, 1, 1)
+PIXELS = RANDOM.integers(1, 255, (3, 1, 16, 16), np.uint8)
+MASKED = np.where(LOGITS < -4, -np.inf, LOGITS)
+SINGLE = np.float32([[0.98], [0.99], [0.98]])
+
+
+def jitter(values, step):
+    return (values + np.random.default_rng(1).integers(-1, 2, values.shape) * step).astype(values.dtype)
+
+
+def changed(values, where, new):
+    values = values.copy()
+    values[where] = new
+    return values
+
+
+HONEST = {
+    "a step on every logit": (jitter(LOGITS, 0.08), LOGITS),
+    "a step before softmax": (softmax(jitter(PEAKED, 0.08)), softmax(PEAKED)),
+    "a step on boxes and scores": (np.concatenate([jitter(BOXES, 2.5), jitter(SCORES, 1 / 256)], 2), DETECTIONS),
+    "a row of a mask's edge": (changed(MASK, np.s_[:, :, 7], 0), MASK),
+    "a step on pixels": (jitter(PIXELS, 1), PIXELS),
+    "infinities in the same places": (jitter(MASKED, 0.08), MASKED),
+    "a step on a single score": (SINGLE + np.float32(1 / 256), SINGLE),
+}
+WRONG = {
+    "zeros": (LOGITS * 0, LOGITS),
+    "the mean": (np.full_like(DEPTH, 100), DEPTH),
+    "a wrong scale": (LOGITS * 1.2, LOGITS),
+    "one wrong frame": (changed(LOGITS, 2, LOGITS[1]), LOGITS),
+    "the input ignored": (BOXES[[0, 0, 0]], BOXES),
+    "one NaN": (changed(LOGITS, (0, 0, 0), np.nan), LOGITS),
+    "one infinity": (changed(LOGITS, (0, 0, 0), np.inf), LOGITS),
+    "infinities lost": (LOGITS, MASKED),
+    "another class": (np.roll(softmax(PEAKED), 1, -1), softmax(PEAKED)),
+    "no scores beside good boxes": (changed(DETECTIONS, np.s_[:, :, 4:], 0), DETECTIONS),
+    "scores of other classes": (np.concatenate([BOXES, SCORES[:, :, ::-1]], 2), DETECTIONS),
+    "the next label": (np.array([[7], [900], [401]]), np.array([[7], [900], [400]])),
+    "only background": (MASK * 0, MASK),
+    "inverted flags": (MASK == 0, MASK > 0),
+    "a single score": (1 - SINGLE, SINGLE),
+    "something for nothing": (LOGITS, LOGITS * 0),
+    "another shape": (LOGITS[:, 0], LOGITS),
+    "another type": (LOGITS.astype(np.float64), LOGITS),
+}
+
+
+@pytest.mark.parametrize("case", HONEST)
+def test_honest_differences_pass(case):
+    assert distance(*HONEST[case], 0.05) <= 0.05
+
+
+@pytest.mark.parametrize("case", WRONG)
+@pytest.mark.parametrize("tolerance", [0.05, 0.15])
+def test_wrong_outputs_fail(case, tolerance):
+    with pytest.raises(Mismatch):
+        distance(*WRONG[case], tolerance)
+
+
+@given(st.integers(-30, 30))
+def test_the_error_does_not_depend_on_the_unit(power):
+    found, unit = jitter(LOGITS, 0.2), np.float32(2.0**power)
+    assert 0 < distance(found * unit, LOGITS * unit, 0.1) == pytest.approx(distance(found, LOGITS, 0.1))
