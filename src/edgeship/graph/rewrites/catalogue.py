@@ -1,0 +1,22 @@
+"""Every rewrite. To add a file of rules, add its name to the import below."""
+
+from types import ModuleType
+
+from edgeship.graph.rewrites import (  # noqa: F401
+    activations,
+    arithmetic,
+    axes,
+    convolution,
+    deconvolution,
+    layout,
+    normalisation,
+    pooling,
+    products,
+    reduction,
+    resizing,
+    slicing,
+)
+from edgeship.graph.rewrites.rule import Rule
+
+_FAMILIES = [module for module in globals().values() if isinstance(module, ModuleType)]
+RULES = tuple(dict.fromkeys(item for module in _FAMILIES for item in vars(module).values() if isinstance(item, Rule)))

@@ -1,0 +1,118 @@
+"""Which operators have a layer at all, and what holds for every one of them."""
+
+from collections.abc import Iterator
+
+import onnx_ir as ir
+
+from edgeship.graph.constraints import Constraint
+from edgeship.graph.nodes import attribute, constant, operand, producer, shape
+from edgeship.targets.tidl.socs import Soc
+
+# Gelu and LayerNormalization stand for the spelt-out patterns that every release fuses.
+ADDED_IN = {
+    "09_02": """
+        Add ArgMax AveragePool BatchNormalization Clip Concat Conv ConvTranspose DepthToSpace Div Elu Flatten Gather
+        Gelu Gemm GlobalAveragePool HardSigmoid LayerNormalization LeakyRelu MatMul MaxPool Mul PRelu Pad Relu Reshape
+        Resize ScatterND Sigmoid Slice Softmax Split Tanh Transpose""",
+    "10_01": """
+        Abs Asin Asinh Cast Exp Floor GridSample HardSwish Log Max Mish Pow ReduceMax ReduceMin ScatterElements Sin
+        Sqrt Squeeze Sub Sum TopK""",
+    "11_00": "Acos Atan Cos Cosh DeformConv InstanceNormalization Neg Sinh SpaceToDepth Tan Unsqueeze",
+}
+CUT = "Cut the model before it with model.outputs."
+
+
+def operators(soc: Soc, release: str) -> frozenset[str]:
+    names = frozenset(name for since, added in ADDED_IN.items() if since <= release for name in added.split())
+    return names - {"DepthToSpace"} if soc.small and release < "11_00" else names
+
+
+def is_fixed(value: ir.Value | None) -> bool:
+    """A constant, or the integer weights of a quantised model."""
+    while (step := producer(value, "DequantizeLinear", "QuantizeLinear")) is not None:
+        value = step.inputs[0]
+    return value is None or value.const_value is not None
+
+
+def variables(node: ir.Node) -> list[ir.Value]:
+    """The operands that are computed at run time."""
+    return [value for value in node.inputs if value is not None and not is_fixed(value)]
+
+
+def long_axes(value: ir.Value | None) -> int:
+    return sum(size > 1 for size in shape(value))
+
+
+def setting(ops: str, name: str, wanted: object, documented: bool = True) -> Constraint:
+    """An attribute that must keep ONNX's default."""
+
+    def violation(node: ir.Node) -> str | None:
+        found = attribute(node, name, wanted)
+        return None if found == wanted else f"{name} is {found}"
+
+    remedy = f"Export the layer with {name}={wanted}."
+    return Constraint(tuple(ops.split()), f"`{name}` must be {wanted}", violation, remedy, documented)
+
+
+def fixed_parameters(node: ir.Node) -> str | None:
+    computed = [value.name for value in node.inputs[1:] if value is not None and not is_fixed(value)]
+    return f"'{computed[0]}' is computed at run time" if computed else None
+
+
+def over_six_axes(node: ir.Node) -> str | None:
+    dims = max((shape(value) for value in (*variables(node), node.outputs[0])), key=len)
+    return f"shape {list(dims)}" if len(dims) > 6 else None
+
+
+def over_four_long_axes(node: ir.Node) -> str | None:
+    return next((f"shape {list(shape(value))}" for value in variables(node) if long_axes(value) > 4), None)
+
+
+def not_real(node: ir.Node) -> str | None:
+    dtype = node.outputs[0].dtype
+    return None if dtype == ir.DataType.FLOAT else f"{dtype} tensor"
+
+
+def inner_cast(node: ir.Node) -> str | None:
+    source = variables(node)
+    at_an_end = node.outputs[0].is_graph_output() or any(value.is_graph_input() for value in source)
+    return None if at_an_end else "a Cast between two layers"
+
+
+def general(soc: Soc, release: str) -> Iterator[Constraint]:
+    known = operators(soc, release)
+    yield Constraint(tuple(sorted(known)), "A tensor has at most six axes", over_six_axes, "Merge some of its axes.")
+    yield Constraint(
+        tuple(sorted(known - {"ArgMax", "Cast", "Reshape"})),
+        "Layers compute on real numbers",
+        not_real,
+        CUT,
+        documented=False,
+    )
+    yield Constraint(
+        ("ArgMax", "Gemm", "MatMul", "ScatterElements", "ScatterND") + ("Flatten",) * (release == "10_01"),
+        "At most four axes of an input are longer than 1",
+        over_four_long_axes,
+        "Merge some of its axes.",
+    )
+    parametrised = """BatchNormalization Clip Conv ConvTranspose InstanceNormalization LayerNormalization PRelu Pad Pow
+        ReduceMax ReduceMin Reshape Resize Slice Split TopK"""
+    yield Constraint(
+        tuple(parametrised.split()),
+        "Only the first input is computed at run time",
+        fixed_parameters,
+        "Make the other inputs constants before exporting.",
+    )
+    yield Constraint(("Cast",), "A Cast stands only at an input or an output of the model", inner_cast, CUT)
+
+
+def axes_from_end(node: ir.Node, index: int) -> list[int]:
+    """The axes that input `index` lists, counted as TIDL does: -1 is width, -2 height and -3 channel."""
+    rank = len(shape(node.inputs[0]))
+    axes = constant(operand(node, index))
+    return [int(axis) % rank - rank for axis in (range(rank) if axes is None else axes)] if rank else []
+
+
+def axis_from_end(node: ir.Node, default: int) -> int:
+    rank = len(shape(node.inputs[0]))
+    return int(attribute(node, "axis", default)) % rank - rank

@@ -1,0 +1,29 @@
+"""A convolution's or pool's window, in the terms that TI's lists use."""
+
+from dataclasses import dataclass
+
+import onnx_ir as ir
+
+from edgeship.graph.windows import windows
+
+
+@dataclass(frozen=True)
+class Plane:
+    kernel: tuple[int, ...]
+    strides: tuple[int, ...]
+    dilations: tuple[int, ...]
+    pads: tuple[int, ...]  # top, left, bottom, right
+
+    @property
+    def dilated(self) -> bool:
+        return max(self.dilations) > 1
+
+    def __str__(self) -> str:
+        kernel, strides, dilations = ("x".join(map(str, pair)) for pair in (self.kernel, self.strides, self.dilations))
+        return f"{kernel}, stride {strides}, pads {list(self.pads)}" + f", dilation {dilations}" * self.dilated
+
+
+def window(node: ir.Node) -> Plane:
+    axes = ((w.kernel, w.stride, w.dilation, w.before, w.after) for w in windows(node))
+    kernel, strides, dilations, before, after = zip(*axes)
+    return Plane(kernel, strides, dilations, before + after)

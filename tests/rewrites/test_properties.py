@@ -1,0 +1,69 @@
+"""Each rule alone keeps a layer's result, and together they bring any such layer onto TIDL."""
+
+import os
+
+import pytest
+from hypothesis import HealthCheck, Phase, assume, given, settings
+from hypothesis import strategies as st
+
+from edgeship.graph.rewrites.apply import rewrite_refused
+from edgeship.graph.rewrites.catalogue import RULES
+from edgeship.graph.rewrites.replacement import Replacement
+from edgeship.targets.tidl.constraints import profile
+from support.layer_strategies import LAYERS
+from support.layers import assert_same, results
+
+EFFORT = int(os.environ.get("EDGESHIP_TEST_EFFORT", "1"))
+PROFILES = [("tda4vm", "11_00"), ("am62a", "10_01"), ("am67a", "09_02")]
+FAMILIES = ["activations", "arithmetic", "axes", "convolution", "deconvolution", "layout", "normalisation", "pooling", "products", "reduction", "resizing", "slicing"]
+COVERED = [rule for rule in RULES if rule.exact and rule.build.__module__.rpartition(".")[2] in FAMILIES]
+# They need Pow, Sqrt or Log, which came with the next release.
+BEYOND_09_02 = {"LRN", "LogSoftmax", "Mish", "Reciprocal", "ReduceL2", "Softplus", "Sqrt"}
+
+
+def examples(count):
+    return settings(
+        max_examples=count * EFFORT,
+        derandomize=True,
+        database=None,
+        deadline=None,
+        phases=[Phase.generate],
+        suppress_health_check=list(HealthCheck),
+    )
+
+
+def rewritten_by(rule, layer):
+    model = layer.model()
+    replacement = Replacement(model.graph[0])
+    if not replacement.build(rule):
+        return None
+    replacement.commit()
+    return model
+
+
+@pytest.mark.parametrize("rule", COVERED, ids=lambda rule: rule.name)
+def test_a_rule_keeps_the_result(rule):
+    @examples(12)
+    @given(st.one_of([LAYERS[op] for op in rule.ops]))
+    def check(layer):
+        model = rewritten_by(rule, layer)
+        assume(model is not None)  # Hypothesis fails the test if the rule declines everything
+        assert_same(results(layer.model()), results(model))
+
+    check()
+
+
+@pytest.mark.parametrize("op", LAYERS)
+def test_any_layer_ends_on_the_accelerator(op):
+    @examples(40 if op in ("Conv", "ConvTranspose", "MaxPool", "AveragePool") else 6)
+    @given(LAYERS[op], st.sampled_from(PROFILES[:2] if op in BEYOND_09_02 else PROFILES))
+    def check(layer, names):
+        model, target = layer.model(), profile(*names)
+        assert rewrite_refused(model, target).undone == []
+        # An Identity remains only where the layer did nothing but its result is the model's output.
+        assert [
+            target.refusal(node) for node in model.graph if target.refusal(node) and node.op_type != "Identity"
+        ] == []
+        assert_same(results(layer.model()), results(model))
+
+    check()
