@@ -19,9 +19,8 @@ import tempfile
 from dataclasses import asdict, replace
 from pathlib import Path
 
-from measure import BIN, arguments, table, timed
-
 from edgeship.devices.settings import DeviceSettings
+from measure import BIN, arguments, table, timed
 
 sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
 from support import releases, sshd
