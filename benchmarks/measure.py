@@ -47,11 +47,11 @@ def timed(*command: object, folder: Path | None = None, check: bool = True, **en
     return Cost(seconds, usage.ru_utime + usage.ru_stime, usage.ru_maxrss / 1024, output)
 
 
-def peer(name: str, *requirements: str) -> Path:
+def peer(name: str, *requirements: str, python: str = sys.executable) -> Path:
     """The bin folder of an environment that holds one peer, made on first use."""
     folder = PEERS / name
     if not (folder / "ready").exists():
-        timed("uv", "venv", "--clear", "--python", sys.executable, folder)
+        timed("uv", "venv", "--clear", "--python", python, folder)
         timed("uv", "pip", "install", "--compile-bytecode", "--python", folder, *requirements)
         timed("uv", "pip", "uninstall", "--python", folder, "openvino-telemetry")
         (folder / "ready").touch()

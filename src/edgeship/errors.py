@@ -8,6 +8,10 @@ class UserError(Exception):
         super().__init__(cause, remedy)
         self.cause = cause
         self.remedy = remedy
+        self.notes: dict[str, bytes] = {}  # logs that the failing stage wrote, by file name
+
+    def as_failure(self) -> dict[str, str]:
+        return {"status": "failed", "error": str(self), "cause": self.cause, "remedy": self.remedy}
 
     def __str__(self) -> str:
         return f"{self.cause.rstrip('.')}. {self.remedy}"

@@ -45,12 +45,22 @@ class Built:
     findings: list[str] = field(default_factory=list)  # sentences for the summary and the report
 
 
+@dataclass(frozen=True)
+class Check:
+    """One line of `edgeship doctor`."""
+
+    subject: str
+    found: str
+    verdict: str = "ok"  # "note" for something absent that a run can do without; "fail"
+
+
 @dataclass
 class Target:
     name: str = "???"
     rewrites: bool = True
     deny: list[str] = field(default_factory=list)  # node names and operator types to keep off the accelerator
     memory_budget_mb: float | None = None
+    reference_frames: int = 3  # how many frames ship with their outputs, for a device to reproduce
 
     def profile(self) -> Profile:
         raise NotImplementedError
@@ -73,6 +83,14 @@ class Target:
     def runs_here(self) -> bool:
         """Whether this machine can be the device."""
         return True
+
+    def environment(self) -> dict[str, str]:
+        """Variables that the runner needs when this machine is the device."""
+        return {}
+
+    def checks(self) -> Iterator[Check]:
+        """The state of the target's own tools. May raise UserError."""
+        return iter(())
 
     def runner(self) -> Path:
         """The file that ships in the bundle and runs it on a device."""

@@ -1,0 +1,75 @@
+"""The two deployments: edgeship/default runs one config, and edgeship/sweep a grid. Both run in the project's folder."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import partial
+from pathlib import Path
+
+from edgeship.flows import cluster, tasks
+from edgeship.flows.local import deploy_with_retries, finish
+from edgeship.flows.results import begin_sweep, end_sweep, point_config
+from edgeship.stages.order import new_run
+from prefect import flow, get_run_logger, serve
+from prefect.task_runners import ThreadPoolTaskRunner
+from prefect.types.entrypoint import EntrypointType
+
+from edgeship import cores
+from edgeship.pipeline.compose import Composer
+from edgeship.pipeline.config import FlowSettings
+from edgeship.pipeline.overrides import compose_without_code, refuse_indirection
+from edgeship.pipeline.run import Executor, Pending
+from edgeship.pipeline.store import Store
+from edgeship.pipeline.work import Done, Work
+from edgeship.report.terminal import run_text, sweep_text
+
+
+@flow(name=tasks.FLOW, persist_result=False)
+def default(overrides: list[str] | None = None) -> None:
+    """Every stage of one config. `overrides` are what `edgeship run` takes."""
+    overrides, store = overrides or [], Store(Path.cwd())
+    run = new_run(compose_without_code(overrides, Composer(store.project).compose), overrides)
+    store.begin_run()
+    summary = tasks.run_as_tasks(run, store)
+    get_run_logger().info("%s", text := run_text(summary))
+    tasks.publish(summary, text)
+
+
+@flow(name=tasks.FLOW, persist_result=False)
+def sweep(overrides: list[str] | None = None) -> None:
+    """A grid as one flow, with a task for each distinct stage that is not cached. `overrides` are a multirun's."""
+    overrides, store = overrides or [], Store(Path.cwd())
+    refuse_indirection(overrides)
+    composer = Composer(store.project)
+    points = composer.grid(overrides)
+    configs = [compose_without_code(point, composer.compose) for point in points]
+    out, settings = Path(configs[0].out), configs[0].flow
+    begin_sweep(out)
+    store.begin_run()
+    runs = [new_run(point_config(config, out, n), points[n], trial=True) for n, config in enumerate(configs)]
+    with _task_runner(settings, store) as submit:
+
+        def start(work: Work) -> Pending:
+            entry = store.find_or_adopt(work.recipe)
+            return partial(Done, entry, cached=True, seconds=0.0) if entry else submit(work)
+
+        finish(runs, store, start, deploy_with_retries)
+    table = end_sweep(configs[0], store)
+    get_run_logger().info("%s", text := sweep_text(table))
+    tasks.publish(table, text)
+
+
+@contextmanager
+def _task_runner(settings: FlowSettings, store: Store) -> Iterator[Executor]:
+    cores.share_between(settings.workers)
+    if settings.task_runner == "dask":
+        with cluster.on_dask(settings, store) as submit:
+            yield submit
+    else:
+        with ThreadPoolTaskRunner(settings.workers) as threads:
+            yield tasks.on(threads, store)
+
+
+def serve_deployments() -> None:
+    tasks.require_api()
+    by_module = EntrypointType.MODULE_PATH
+    serve(*(each.to_deployment(each.fn.__name__, entrypoint_type=by_module) for each in (default, sweep)))

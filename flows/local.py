@@ -1,0 +1,111 @@
+"""Walking the stages in this process. A temporary Prefect server would cost more than most runs."""
+
+import os
+import signal
+import threading
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from edgeship.flows.results import leave_results
+from edgeship.stages import deploy
+
+from edgeship.errors import UserError
+from edgeship.pipeline.folder import check_usable
+from edgeship.pipeline.run import Executor, Run, walk
+from edgeship.pipeline.store import Store
+from edgeship.pipeline.work import Done, Work, perform
+
+Deployer = Callable[[Run, Store], None]
+
+
+def complete(run: Run, store: Store) -> dict[str, Any]:
+    """Take one run to its end, as a Prefect flow run if an API is configured, and return its summary."""
+    if run.error is None and _may_have_prefect_api(store.project):
+        from edgeship.flows import tasks
+
+        if tasks.api_configured():
+            return tasks.as_flow_run(run, store)
+    return complete_here(run, store)
+
+
+def complete_here(run: Run, store: Store) -> dict[str, Any]:
+    return finish([run], store, in_process(store), deploy_with_retries)[0]
+
+
+def finish(runs: list[Run], store: Store, start: Executor, deployer: Deployer) -> list[dict[str, Any]]:
+    for run in runs:
+        check_usable(Path(run.config.out))
+    with store.in_use():
+        try:
+            walk(runs, start)
+            for run in filter(deploy.wanted, runs):  # one at a time, so that they do not disturb each other's latency
+                with run.attempting("deploy"):
+                    deployer(run, store)
+        except KeyboardInterrupt:
+            for run in runs:
+                run.failed_stage, run.error = "interrupted", UserError("Interrupted", "Run again to go on from here.")
+                leave_results(run, store)
+            raise
+        return [leave_results(run, store) for run in runs]
+
+
+def in_process(store: Store) -> Executor:
+    def limited(work: Work) -> Done:
+        with _time_limit(work.config.flow.time_limit_seconds):
+            return perform(work, store)
+
+    return lambda work: partial(limited, work)
+
+
+def deploy_with_retries(run: Run, store: Store) -> None:
+    flow = run.config.flow
+    for retries_left in range(flow.retries, -1, -1):
+        try:
+            with _time_limit(flow.time_limit_seconds):
+                return deploy.deploy(run, store)
+        except deploy.LostDevice:
+            if not retries_left:
+                raise
+            time.sleep(flow.retry_delay_seconds)
+
+
+@contextmanager
+def _time_limit(seconds: float | None) -> Iterator[None]:
+    if not seconds or threading.current_thread() is not threading.main_thread():
+        yield
+        return
+
+    class Expired(BaseException):
+        """Not an Exception, which a stage might catch and take for a fault in the model."""
+
+    def expire(*_: object) -> None:
+        raise Expired
+
+    previous = signal.signal(signal.SIGALRM, expire)
+    try:
+        signal.setitimer(signal.ITIMER_REAL, seconds)
+        yield
+    except Expired:
+        raise TimeoutError from None
+    finally:
+        signal.setitimer(signal.ITIMER_REAL, 0)
+        signal.signal(signal.SIGALRM, previous)
+
+
+def _may_have_prefect_api(project: Path) -> bool:
+    """Importing Prefect to ask it takes over a second, so first look whether any of its sources could name one."""
+    if "PREFECT_API_URL" in os.environ:
+        return bool(os.environ["PREFECT_API_URL"])
+    home = Path(os.environ.get("PREFECT_HOME", "~/.prefect")).expanduser()
+    profiles = Path(os.environ.get("PREFECT_PROFILES_PATH", home / "profiles.toml"))
+    marks = {
+        profiles: b"api_url",
+        project / ".env": b"prefect_api_url",
+        project / "prefect.toml": b"url",
+        project / "pyproject.toml": b"[tool.prefect",
+    }
+    return any(file.is_file() and mark in file.read_bytes().lower() for file, mark in marks.items())

@@ -1,0 +1,5 @@
+import sys
+
+from edgeship.cli.main import main
+
+sys.exit(main())

@@ -1,0 +1,99 @@
+"""`edgeship status`, `gc` and `publish`."""
+
+import shutil
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from edgeship.errors import UserError
+from edgeship.pipeline import dvc
+from edgeship.pipeline.compose import Composer
+from edgeship.pipeline.run import Run, kept_failure
+from edgeship.pipeline.store import Recipe, Store, entry_name
+from edgeship.pipeline.work import prepare
+from edgeship.report.terminal import columns
+from edgeship.stages.order import new_run
+
+REASONS_SHOWN = 4
+
+
+def status(overrides: list[str]) -> int:
+    store = Store(Path.cwd())
+    run = new_run(Composer(store.project).compose(overrides), overrides)
+    rows = [[name, verdict] for name, verdict in _look_up(run, store)]
+    if run.config.flow.until == "deploy" and run.config.device.kind != "none":
+        rows.append(["deploy", "never cached: it asks the device"])
+    print(columns(rows))
+    return 0
+
+
+def gc(days: float, everything: bool) -> int:
+    entries, size = Store(Path.cwd()).collect(days, keep_latest=not everything)
+    print(f"Removed {entries} entries and freed {size / 1e6:.1f} MB.")
+    return 0
+
+
+def publish(overrides: list[str], multirun: bool) -> int:
+    store = Store(Path.cwd())
+    composer, entries = Composer(store.project), {}
+    with store.in_use():
+        for point in composer.grid(overrides) if multirun else [overrides]:
+            run = new_run(composer.compose(point), point)
+            for name, verdict in _look_up(run, store):
+                if name not in run.entries:
+                    cause = f"The {name} stage of `{' '.join(point)}` has no result: it {verdict}"
+                    raise UserError(cause, "Run it with the same settings first.")
+                if kept_failure(run.entries[name]):
+                    break
+            entries |= {entry_name(entry.recipe): entry for entry in run.entries.values()}
+        folders = [store.data / "published" / name for name in entries]
+        for folder, entry in zip(folders, entries.values()):
+            if folder != entry.folder:
+                shutil.copytree(entry.folder, folder, dirs_exist_ok=True)
+    dvc.track(store.project, folders)
+    print(f"Published {len(folders)} results. To share them:\n  git add data/published && git commit && dvc push")
+    return 0
+
+
+def _look_up(run: Run, store: Store) -> Iterator[tuple[str, str]]:
+    """Each stage's standing, without computing any. Those found are added to the run's entries."""
+    if run.error:
+        raise run.error
+    for stage in run.plan:
+        if waiting := sorted({source.partition("/")[0] for source in stage.inputs} - run.entries.keys()):
+            yield stage.name, f"would run, unless {' and '.join(waiting)} should give a result seen before"
+            continue
+        try:
+            recipe = prepare(stage, run.config, stage.needs(run.config), run.entries).recipe
+        except UserError as error:
+            yield stage.name, f"would fail: {error}"
+            continue
+        if entry := store.find(recipe) or store.pulled(recipe):
+            run.entries[stage.name] = entry
+            yield stage.name, f"cached, and fails: {failure}" if (failure := kept_failure(entry)) else "cached"
+        else:
+            yield stage.name, f"would run: {_why(recipe, store)}"
+
+
+def _why(recipe: Recipe, store: Store) -> str:
+    if (store.entries / entry_name(recipe)).exists():
+        return "its stored result is damaged"
+    if (earlier := store.last_used(recipe["stage"])) is None:
+        return "it has never run"
+    reasons = ["its code changed"] * (earlier["code"] != recipe["code"])
+    for part in ("params", "libraries"):
+        reasons += [f"{key} was {old}, is {new}" for key, old, new in _changes(earlier[part], recipe[part])]
+    for part in ("sources", "inputs"):
+        for key, old, new in _changes(earlier[part], recipe[part]):
+            reasons.append(f"{key} {'is new' if old is None else 'is gone' if new is None else 'changed'}")
+    more = len(reasons) - REASONS_SHOWN
+    return "; ".join(reasons[:REASONS_SHOWN] + [f"and {more} more"] * (more > 0))
+
+
+def _changes(old: dict[str, Any], new: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, Any, Any]]:
+    for key in {**old, **new}:
+        before, after = old.get(key), new.get(key)
+        if isinstance(before, dict) and isinstance(after, dict):
+            yield from _changes(before, after, f"{prefix}{key}.")
+        elif before != after:
+            yield prefix + key, before, after

@@ -1,0 +1,173 @@
+"""From conf/ and overrides to a typed config. The one module that imports Hydra."""
+
+import importlib
+import pkgutil
+import re
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import fields, is_dataclass
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+import yaml
+from hydra import version
+from hydra._internal.core_plugins.basic_sweeper import BasicSweeper
+from hydra._internal.hydra import Hydra
+from hydra._internal.utils import create_config_search_path
+from hydra.core.config_search_path import SearchPathQuery
+from hydra.core.config_store import ConfigStore
+from hydra.core.global_hydra import GlobalHydra
+from hydra.core.hydra_config import HydraConfig
+from hydra.core.override_parser.overrides_parser import OverridesParser
+from hydra.core.override_parser.types import Override
+from hydra.errors import HydraException, MissingConfigException, OverrideParseException
+from hydra.types import RunMode
+from omegaconf import DictConfig, OmegaConf
+from omegaconf.errors import OmegaConfBaseException
+
+import edgeship.conf
+import edgeship.targets
+from edgeship.errors import UserError
+from edgeship.pipeline.config import Config, marked
+from edgeship.pipeline.overrides import misspelt, quote_paths
+
+PACKAGED = Path(edgeship.conf.__file__).parent
+SCHEMA = "edgeship_schema"
+Point = Callable[[Config, list[str], int], float]  # a sweep's config, overrides and number; returns its objective
+
+
+class Composer:
+    """Composes configs for one project. Files in its conf/ folder come before the packaged ones."""
+
+    def __init__(self, project: Path) -> None:
+        self.project = project
+        own = project / "conf"
+        if (own / "config.yaml").is_file() and SCHEMA.encode() not in (own / "config.yaml").read_bytes():
+            raise UserError(
+                f"{own / 'config.yaml'} does not list {SCHEMA} among its defaults, so it may be another program's",
+                "Run edgeship in another folder, or start from the UTF-8 file that `edgeship init` writes.",
+            )
+        _register_schemas()
+        search_path = create_config_search_path(str(own) if own.is_dir() else None)
+        search_path.prepend("edgeship", str(PACKAGED), anchor=SearchPathQuery(provider="schema"))
+        version.setbase("1.3")
+        GlobalHydra.instance().clear()
+        self.hydra = Hydra.create_main_hydra2("edgeship", search_path)
+        if str(project) not in sys.path:
+            sys.path.append(str(project))  # for the project's own stages and metrics
+
+    def compose(self, overrides: list[str]) -> Config:
+        with _plain_errors(overrides):
+            composed = self.hydra.compose_config("config", quote_paths(overrides, _path_keys()), RunMode.RUN)
+            return _typed(composed, self.project)
+
+    def grid(self, overrides: list[str]) -> list[list[str]]:
+        """The overrides of each point, as Hydra's own sweeper lists them."""
+        with _plain_errors(overrides):
+            return BasicSweeper.split_arguments(_parsed(overrides), None)[0]
+
+    def constant(self, overrides: list[str]) -> list[str]:
+        """A sweep's overrides with the first value of each that it varies, and without those that set up Hydra."""
+        with _plain_errors(overrides):
+            ours = [override for override in _parsed(overrides) if not override.is_hydra_override()]
+            listed = [one for one in ours if not one.is_sweep_override() or one.is_choice_sweep()]
+            return [BasicSweeper.split_arguments([override], None)[0][0][0] for override in listed]
+
+    def multirun(self, overrides: list[str], point: Point, scratch: Path) -> None:
+        """Hydra's multirun, with whichever launcher and sweeper the overrides choose."""
+        project = self.project
+
+        def job(composed: DictConfig) -> float:
+            state = HydraConfig.get()
+            sys.path += {str(project)} - set(sys.path)  # a launcher may have started another process
+            return point(_typed(composed, project), list(state.overrides.task), int(state.job.num))
+
+        quiet = ["hydra/job_logging=none", "hydra/hydra_logging=none", "hydra.output_subdir=null"]
+        ours = [*quiet, *quote_paths([f"hydra.sweep.dir={scratch}"], {"hydra.sweep.dir"})]
+        with _plain_errors(overrides):
+            self.hydra.multirun("config", job, ours + quote_paths(overrides, _path_keys(), sweep=True))
+
+
+def _parsed(overrides: list[str]) -> list[Override]:
+    return OverridesParser.create().parse_overrides(quote_paths(overrides, _path_keys(), sweep=True))
+
+
+def _typed(composed: DictConfig, project: Path) -> Config:
+    sections: dict[str, Any] = {}
+    for name in map(str, composed):
+        if name != "hydra":
+            section = composed[name]
+            sections[name] = OmegaConf.to_object(section) if isinstance(section, DictConfig) else section
+    if unknown := sections.keys() - vars(Config()).keys():
+        raise misspelt(min(unknown), _keys())
+    config = Config(**sections)
+    for _, section, name in marked(config, "path"):
+        if (path := getattr(section, name)) is not None:
+            setattr(section, name, str(project / Path(path).expanduser()))
+    return config
+
+
+@cache
+def _targets() -> dict[str, type]:
+    folders = [module.name for module in pkgutil.iter_modules(edgeship.targets.__path__) if module.ispkg]
+    return {name: importlib.import_module(f"edgeship.targets.{name}.target").TARGET for name in folders}
+
+
+@cache
+def _register_schemas() -> None:
+    schemas = ConfigStore.instance()
+    schemas.store(SCHEMA, Config)
+    for group, section in vars(Config()).items():
+        if is_dataclass(section) and group != "target":
+            schemas.store("schema", type(section), group)
+    for folder, target in _targets().items():
+        schemas.store(f"{folder}_schema", target, "target")
+
+
+@cache
+def _keys() -> dict[str, bool]:
+    """Every key of any config, and whether it holds a path."""
+    sections = [*vars(Config()).items(), *(("target", target) for target in _targets().values())]
+    settings = [(f"{group}.", setting) for group, kind in sections if is_dataclass(kind) for setting in fields(kind)]
+    settings += [("", setting) for setting in fields(Config)]
+    return {prefix + setting.name: bool(setting.metadata.get("path")) for prefix, setting in settings}
+
+
+def _path_keys() -> set[str]:
+    return {key for key, is_path in _keys().items() if is_path}
+
+
+@contextmanager
+def _plain_errors(overrides: list[str]) -> Iterator[None]:
+    """Hydra's messages advise adding an unknown key with `+`, which a typed config refuses as well."""
+    try:
+        yield
+    except MissingConfigException as error:
+        choices = [name for name in error.options or () if not name.endswith("schema")]
+        remedy = f"Choose from: {', '.join(choices)}." if choices else "Check its name and the defaults in conf/."
+        raise UserError(f"There is no config '{error.missing_cfg_file}'", remedy) from error
+    except OverrideParseException as error:
+        remedy = "Write key=value, a list as key=[a,b], and text with odd characters as \"key='text'\"."
+        raise UserError(f"Cannot read the setting {error.override}", remedy) from error
+    except (yaml.YAMLError, UnicodeDecodeError) as error:
+        cause = f"A file in conf/ is not valid YAML: {' '.join(str(error).split())}"
+        raise UserError(cause, "Mend it there, and save it as UTF-8.") from error
+    except (HydraException, OmegaConfBaseException) as error:
+        raise _config_error(error, overrides) from error
+
+
+def _config_error(error: BaseException, overrides: list[str]) -> UserError:
+    root = error
+    while not isinstance(root, OmegaConfBaseException) and (earlier := root.__cause__ or root.__context__):
+        root = earlier
+    message, key = str(root).splitlines()[0], getattr(root, "full_key", None)
+    if key and re.match("Key '.*' (is )?not in", message):
+        return misspelt(str(key), _keys())
+    if "Ambiguous value" in str(error):
+        cause = f"Several values are given in {next((text for text in overrides if ',' in text), 'a setting')}"
+        return UserError(cause, "Add -m to sweep over them, or write a list as key=[a,b].")
+    where = str(error).splitlines()[0]
+    cause = f"{key}: {message}" if key else where if where == message else f"{where}: {message}"
+    return UserError(cause, "`edgeship config` prints every key with its value.")

@@ -1,0 +1,103 @@
+"""One config on its way through the stages. Every entry point advances its runs with `walk`."""
+
+import errno
+import traceback
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from typing import Any
+
+from edgeship.errors import UserError
+from edgeship.files import read_json
+from edgeship.pipeline.config import Config
+from edgeship.pipeline.stage import FAILURE, Needs, Stage
+from edgeship.pipeline.store import Entry, entry_name
+from edgeship.pipeline.work import Done, Work, prepare
+
+Pending = Callable[[], Done]  # waits for the result
+Executor = Callable[[Work], Pending]
+
+
+@dataclass
+class Run:
+    config: Config
+    overrides: list[str]
+    plan: list[Stage]  # the cached stages that it goes through
+    trial: bool = False  # verify on the device, but leave its live release alone
+    demo: bool = False
+    needs: dict[str, Needs] = field(default_factory=dict)
+    entries: dict[str, Entry] = field(default_factory=dict)
+    stages: dict[str, dict[str, Any]] = field(default_factory=dict)
+    devices: list[dict[str, Any]] = field(default_factory=list)
+    failed_stage: str | None = None
+    error: UserError | None = None
+    trace: str | None = None  # of an error that is our bug
+
+    @contextmanager
+    def attempting(self, stage: str) -> Iterator[None]:
+        try:
+            yield
+        except Exception as error:
+            self.failed_stage, self.error = stage, explained(error, stage)
+            if isinstance(self.error, Bug):
+                self.trace = "".join(traceback.format_exception(error))
+
+    def accept(self, stage: str, done: Done, *, shared: bool = False) -> None:
+        self.entries[stage] = done.entry
+        seconds = 0.0 if shared else round(done.seconds, 3)
+        self.stages[stage] = {"cached": done.cached or shared, "seconds": seconds, "entry": done.entry.folder.name}
+        if error := kept_failure(done.entry):
+            raise error
+
+    def record(self, stage: str, file: str) -> Any:
+        """A JSON file of a stage's result, or None if the run did not get that far."""
+        entry = self.entries.get(stage)
+        return read_json(entry.folder / file) if entry and file in entry.files else None
+
+
+class Bug(UserError):
+    """An error that we did not foresee."""
+
+
+def kept_failure(entry: Entry) -> UserError | None:
+    return UserError(**read_json(entry.folder / FAILURE)) if FAILURE in entry.files else None
+
+
+def explained(error: BaseException, doing: str) -> UserError:
+    if isinstance(error, UserError):
+        return error
+    if isinstance(error, TimeoutError):
+        return UserError(f"The {doing} stage passed its time limit", "Raise flow.time_limit_seconds.")
+    if isinstance(error, MemoryError):
+        return UserError(f"Out of memory in {doing}", "Use a smaller model.shape, fewer frames or a larger machine.")
+    if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+        return UserError(f"No space left to write {error.filename or doing}", "Free some, for one with `edgeship gc`.")
+    if isinstance(error, OSError) and error.filename and error.errno != errno.ENOENT:
+        return UserError(f"Cannot use {error.filename}: {error.strerror}", "Choose a folder that you can write to.")
+    remedy = "This is a bug in edgeship; please report it with the traceback in summary.json."
+    return Bug(f"{doing} stopped on {type(error).__name__}: {error}", remedy)
+
+
+def walk(runs: list[Run], start: Executor) -> None:
+    """Advance all runs a stage at a time. Work that several of them need is started once."""
+    for run in runs:  # a missing file or tool is reported now, and not after minutes of work
+        for stage in run.plan:
+            if run.error is None:
+                with run.attempting(stage.name):
+                    run.needs[stage.name] = stage.needs(run.config)
+    for step in range(max(len(run.plan) for run in runs)):
+        pending: dict[str, Pending] = {}
+        waiting: list[tuple[Run, str]] = []
+        for run in runs:
+            if run.error is None and step < len(run.plan):
+                with run.attempting((stage := run.plan[step]).name):
+                    work = prepare(stage, run.config, run.needs[stage.name], run.entries)
+                    if (name := entry_name(work.recipe)) not in pending:
+                        pending[name] = start(work)
+                    waiting.append((run, name))
+        results: dict[str, Done] = {}
+        for run, name in waiting:
+            with run.attempting(run.plan[step].name):
+                shared = name in results
+                results[name] = results.get(name) or pending[name]()
+                run.accept(run.plan[step].name, results[name], shared=shared)

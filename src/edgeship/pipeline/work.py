@@ -1,0 +1,97 @@
+"""One stage of one config: its recipe, and computing it unless the store has it."""
+
+import json
+import time
+from dataclasses import asdict, dataclass
+from functools import cache, lru_cache
+from pathlib import Path
+
+from edgeship.errors import UserError
+from edgeship.files import sha256
+from edgeship.pipeline.config import Config
+from edgeship.pipeline.fingerprint import fingerprint
+from edgeship.pipeline.stage import Job, Needs, Stage
+from edgeship.pipeline.store import Entry, Recipe, Store, digest
+
+
+@dataclass(frozen=True)
+class Work:
+    stage: Stage
+    config: Config
+    recipe: Recipe
+    inputs: dict[str, Entry]
+    sources: dict[str, Path]
+
+
+@dataclass(frozen=True)
+class Done:
+    entry: Entry
+    cached: bool
+    seconds: float
+    pointer: str | None = None  # where a worker on another disk put the entry, as DVC describes it
+
+
+def own_recipe(stage: Stage, needs: Needs) -> Recipe:
+    """The part of a recipe that is known before any stage has run."""
+    return {
+        "stage": stage.name,
+        "code": fingerprint(stage.run.__module__, *needs.modules),
+        "libraries": {name: _version(name) for name in needs.libraries},
+        "params": json.loads(json.dumps(needs.params, default=asdict)),
+        "sources": _source_hashes(needs.sources),
+    }
+
+
+def prepare(stage: Stage, config: Config, needs: Needs, earlier: dict[str, Entry]) -> Work:
+    parts = {name: name.partition("/")[::2] for name in stage.inputs}
+    hashes = {name: digest(earlier[source].part(part)) for name, (source, part) in parts.items()}
+    inputs = {source: earlier[source] for source, _ in parts.values()}
+    return Work(stage, config, own_recipe(stage, needs) | {"inputs": hashes}, inputs, needs.sources)
+
+
+def perform(work: Work, store: Store) -> Done:
+    def compute(out: Path) -> None:
+        inputs = {name: entry.folder for name, entry in work.inputs.items()}
+        try:
+            work.stage.run(Job(work.config, inputs, work.sources, out))
+        except UserError as error:
+            error.notes = {f"notes/{file.name}": file.read_bytes() for file in out.glob("notes/*") if file.is_file()}
+            raise
+        if work.sources and _source_hashes(work.stage.needs(work.config).sources) != work.recipe["sources"]:
+            raise UserError(f"The files that the {work.stage.name} stage reads changed during the run", "Run again.")
+
+    start = time.perf_counter()
+    found = store.find_or_adopt(work.recipe)
+    entry, cached = (found, True) if found else store.ensure(work.recipe, compute)
+    return Done(entry, cached, time.perf_counter() - start)
+
+
+def _source_hashes(sources: dict[str, Path]) -> dict[str, str]:
+    return {label: _source_hash(path) for label, path in sources.items()}
+
+
+def _source_hash(path: Path) -> str:
+    try:
+        status = path.stat()
+        # A sweep asks for the same files again and again. No program can set a file's ctime back, so it gives away
+        # any edit, unless that falls within the same tick of the file system's clock.
+        settled = time.time() - status.st_ctime > 2
+        return _remembered_hash(path, status.st_ino, status.st_ctime_ns) if settled else sha256(path)
+    except OSError as error:
+        remedy = "Check the path and its permissions; if DVC tracks the file, run `dvc pull`."
+        raise UserError(f"Cannot read {path}: {error.strerror}", remedy) from error
+
+
+@lru_cache(maxsize=1 << 18)
+def _remembered_hash(path: Path, inode: int, changed: int) -> str:
+    return sha256(path)
+
+
+@cache
+def _version(library: str) -> str | None:
+    import importlib.metadata
+
+    try:
+        return importlib.metadata.version(library)
+    except importlib.metadata.PackageNotFoundError:
+        return None

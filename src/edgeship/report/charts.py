@@ -1,0 +1,103 @@
+"""Line and scatter charts as inline SVG."""
+
+import math
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from markupsafe import Markup, escape
+
+WIDTH, HEIGHT = 380, 240  # small, so that the lettering stays legible on a phone
+LEFT, RIGHT, TOP, BOTTOM = 50, 14, 10, 40
+Pairs = Sequence[Sequence[float]]
+
+
+@dataclass(frozen=True)
+class Axis:
+    low: float
+    high: float
+    start: float
+    end: float
+
+    @classmethod
+    def over(cls, values: Iterable[float], start: float, end: float) -> "Axis":
+        numbers = list(values) or [0]
+        margin = (max(numbers) - min(numbers)) * 0.04 or abs(numbers[0]) * 0.1 or 1
+        return cls(min(numbers) - margin, max(numbers) + margin, start, end)
+
+    def __call__(self, value: float) -> float:
+        return round(self.start + (value - self.low) / (self.high - self.low) * (self.end - self.start), 1)
+
+    def ticks(self) -> list[float]:
+        rough = (self.high - self.low) / 5
+        step = next(s for unit in (1, 2, 5, 10) if (s := unit * 10 ** math.floor(math.log10(rough))) >= rough)
+        return [index * step for index in range(math.ceil(self.low / step), math.floor(self.high / step) + 1)]
+
+
+class Chart:
+    def __init__(self, points: Pairs, x_label: str, y_label: str) -> None:
+        self.x = Axis.over((point[0] for point in points), LEFT, WIDTH - RIGHT)
+        self.y = Axis.over((point[1] for point in points), HEIGHT - BOTTOM, TOP)
+        self.x_label, self.y_label = escape(x_label), escape(y_label)
+
+    def line(self, points: Pairs, style: str) -> str:
+        return f'<polyline class="{style}" points="{" ".join(f"{self.x(x)},{self.y(y)}" for x, y in points)}"/>'
+
+    def dots(self, points: Pairs, style: str) -> str:
+        return f'<path class="dots {style}" d="{"".join(f"M{self.x(x)} {self.y(y)}h0" for x, y in points)}"/>'
+
+    def svg(self, *marks: str) -> Markup:
+        base = HEIGHT - BOTTOM
+        grid = [
+            f'<path class="grid" d="M{self.x(tick)} {TOP}V{base}"/>'
+            f'<text x="{self.x(tick)}" y="{base + 15}" text-anchor="middle">{tick:.4g}</text>'
+            for tick in self.x.ticks()
+        ] + [
+            f'<path class="grid" d="M{LEFT} {self.y(tick)}H{WIDTH - RIGHT}"/>'
+            f'<text x="{LEFT - 4}" y="{self.y(tick) + 4}" text-anchor="end">{tick:.4g}</text>'
+            for tick in self.y.ticks()
+        ]
+        return Markup(
+            f'<svg class="chart" viewBox="0 0 {WIDTH} {HEIGHT}" role="img" '
+            f'aria-label="{self.y_label} against {self.x_label}">{"".join([*grid, *marks])}'
+            f'<text x="{(LEFT + WIDTH) / 2}" y="{HEIGHT - 6}" text-anchor="middle">{self.x_label}</text>'
+            f'<text transform="translate(11 {base / 2}) rotate(-90)" text-anchor="middle">{self.y_label}</text></svg>'
+        )
+
+
+def agreement(sample: Pairs) -> Markup:
+    chart = Chart(sample, "float", "what ships")
+    low, high = max(chart.x.low, chart.y.low), min(chart.x.high, chart.y.high)
+    return chart.svg(chart.line([(low, low), (high, high)] * (low < high), "guide"), chart.dots(sample, "first"))
+
+
+def layer_errors(layers: list[dict[str, Any]]) -> Markup:
+    alone, accumulated = (
+        [(index, layer[key]) for index, layer in enumerate(layers)] for key in ("alone_db", "accumulated_db")
+    )
+    chart = Chart(alone + accumulated, "layer, in the order of running", "SQNR, dB (higher is better)")
+    return chart.svg(chart.dots(alone, "first"), chart.line(accumulated, "second"))
+
+
+def memory(plan: dict[str, Any]) -> Markup:
+    live = [(step, size / 1e6) for step, size in enumerate(plan["live_bytes"])]
+    peak = [(0, plan["peak_bytes"] / 1e6), (len(live), plan["peak_bytes"] / 1e6)]
+    chart = Chart([(0, 0), *live, *peak], "layer, in the order of running", "live activations, MB")
+    return chart.svg(chart.line(peak, "guide"), chart.line(live, "first"))
+
+
+def front(table: dict[str, Any], cost: str, label: str) -> Markup:
+    points = [point for point in table["points"] if point["score"] is not None and point[cost] is not None]
+    if not points:
+        return Markup()
+    pairs = {point["point"]: (point[cost], point["score"]) for point in points}
+    chart = Chart(list(pairs.values()), label, table["objective"])
+    leading = {point["point"]: pairs[point["point"]] for point in points if point["pareto"]}
+    names = [
+        f'<text x="{chart.x(x) + 6}" y="{chart.y(y) + 12}">{escape(name)}</text>'
+        for name, (x, y) in leading.items()
+        if len(leading) <= 12 or name == table["best"]
+    ]
+    best = [pairs[table["best"]]] if table["best"] in pairs else []
+    marks = chart.dots(list(pairs.values()), "large faint"), chart.dots(list(leading.values()), "large first")
+    return chart.svg(*marks, chart.dots(best, "large second"), *names)

@@ -1,0 +1,70 @@
+"""Summaries as plain text, for the terminal and for Prefect's logs."""
+
+import re
+from collections.abc import Sequence
+from typing import Any
+
+from edgeship.report import sweep
+from edgeship.report.wording import facts, verdict
+
+REFUSALS_SHOWN = 40
+
+
+def printable(text: str) -> str:
+    """Node names and paths come from other people's files, and must not steer the terminal."""
+    return re.sub(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff]", lambda match: ascii(match[0])[1:-1], text)
+
+
+def columns(rows: Sequence[Sequence[object]], indent: str = "") -> str:
+    cells = [[printable(str(cell)).replace("\n", " ") for cell in row] for row in rows]
+    widths = [max(map(len, column)) for column in zip(*cells)]
+    return "\n".join((indent + "  ".join(map(str.ljust, row, widths))).rstrip() for row in cells)
+
+
+def run_text(summary: dict[str, Any]) -> str:
+    stages = [
+        [name, "cached" if stage["cached"] else f"{stage['seconds']:.1f} s"]
+        for name, stage in summary["stages"].items()
+    ]
+    blocks = [columns(stages), columns(facts(summary))]
+    if labels := summary.get("labels"):
+        blocks.append("The device says:\n" + columns(labels, "  "))
+    notes = [*summary.get("findings", []), f"{summary['status']}: {verdict(summary)}"]
+    return "\n\n".join([*filter(None, blocks), printable("\n".join(notes))])
+
+
+def import_text(record: dict[str, Any]) -> str:
+    before, after, offload = record["layers_before"], record["layers_after"], record["offload"]
+    layers = [[op, before.get(op, 0), after.get(op, 0)] for op in sorted({*before, *after})]
+    total = ["all", sum(before.values()), sum(after.values())]
+    blocks = [columns([["Layer", "Before", "After"], *layers, total])]
+    if passes := record["passes"]:
+        blocks.append("Simplified:\n" + columns([[one["name"], one["count"]] for one in passes], "  "))
+    if rewrites := record["rewrites"]:
+        rows = [[r["node"], r["op"], r["rule"], f"{r['macs_after'] - r['macs_before']:+,} MACs"] for r in rewrites]
+        blocks.append("Rewritten for the target, and checked:\n" + columns(rows, "  "))
+    if undone := record["undone"]:
+        rows = [[one["name"], one["detail"]] for one in undone]
+        blocks.append("Undone, as they changed a result (our bug; please report it):\n" + columns(rows, "  "))
+    sizes: dict[int, list[str]] = {}
+    for node in record["graph"]:
+        if node["subgraph"] is not None:
+            sizes.setdefault(node["subgraph"], []).append(node["name"])
+    rows = [[index, f"{len(names)} nodes", f"{names[0]} to {names[-1]}"] for index, names in sorted(sizes.items())]
+    blocks.append("Subgraphs on the accelerator:\n" + (columns(rows, "  ") or "  none"))
+    for refused in offload["refused"][:REFUSALS_SHOWN]:
+        rows = [["rule", refused["rule"]], ["found", refused["found"]], ["remedy", refused["remedy"]]]
+        blocks.append(printable(f"Refused: {refused['node']} ({refused['op']})\n") + columns(rows, "  "))
+    if len(offload["refused"]) > REFUSALS_SHOWN:
+        blocks.append(f"The report lists all {len(offload['refused'])} refusals.")
+    if offers := record["offers"]:
+        rows = [[offer["node"], offer["rule"], offer["note"]] for offer in offers]
+        blocks.append("Not applied, as they are only approximate:\n" + columns(rows, "  "))
+    return "\n\n".join(blocks) + "\n"
+
+
+def sweep_text(table: dict[str, Any]) -> str:
+    header, *rows = sweep.cells(table)
+    failures = [f"{point['point']}: {point['error']}" for point in table["points"] if point["error"]]
+    closing = [*failures, table["verdict"], *filter(None, [table["command"]])]
+    return "\n" + columns([header, *rows]) + "\n\n" + printable("\n".join(closing))

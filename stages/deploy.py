@@ -1,0 +1,52 @@
+"""deploy: an active release on a device. Proves that the device reproduces the reference outputs. Never cached."""
+
+import time
+from dataclasses import replace
+from typing import Any
+
+from edgeship.devices import rollout
+from edgeship.devices.settings import DeviceSettings
+from edgeship.errors import UserError
+from edgeship.pipeline.config import Config
+from edgeship.pipeline.folder import place
+from edgeship.pipeline.outcome import bundle_files
+from edgeship.pipeline.run import Run
+from edgeship.pipeline.store import Store
+
+
+class LostDevice(UserError):
+    """A failure that another try may mend."""
+
+
+def wanted(run: Run) -> bool:
+    config = run.config
+    if run.error or config.flow.until != "deploy" or config.device.kind == "none":
+        return False
+    if config.device.kind == "auto":
+        return run.record("compile", "compile.json")["status"] == "compiled" and config.target.runs_here()
+    return True
+
+
+def deploy(run: Run, store: Store) -> None:
+    if remaining := run.record("compile", "compile.json")["remaining"]:
+        raise UserError("This bundle is only prepared, so it cannot be deployed", remaining)
+    start = time.perf_counter()
+    with store.scratch() as bundle:
+        for name, content in bundle_files(run).items():
+            place(content, bundle / name, link=True)
+        run.devices = rollout.deploy(bundle, device_of(run.config), project=store.project, activate=not run.trial)
+    run.stages["deploy"] = {"cached": False, "seconds": round(time.perf_counter() - start, 3)}
+    raise_failures(run.devices)
+
+
+def device_of(config: Config) -> DeviceSettings:
+    if config.device.kind not in ("auto", "local"):
+        return config.device
+    return replace(config.device, kind="local", env=config.target.environment() | config.device.env)
+
+
+def raise_failures(results: list[dict[str, Any]]) -> None:
+    if failures := [result for result in results if not result["ok"]]:
+        kind = LostDevice if any(result.get("transient") for result in failures) else UserError
+        causes = " ".join(f"{result['host']}: {result['error']}" for result in failures)
+        raise kind(f"Deployment failed on {causes}", "The release that was live there still is.")

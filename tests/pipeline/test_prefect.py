@@ -1,0 +1,195 @@
+"""A real Prefect server on loopback, with `edgeship serve`, a process worker and Dask."""
+
+import json
+import urllib.request
+from contextlib import ExitStack
+
+import pytest
+
+from support.project import GRID, GRID_BODIES, OWN, STAGES, Project, contents, small_model, wait_for
+from support.system import free_port
+
+pytestmark = pytest.mark.xdist_group("prefect")
+
+
+class Server:
+    def __init__(self, folder):
+        self.port = free_port()
+        self.url = f"http://127.0.0.1:{self.port}/api"
+        self.env = {
+            "PREFECT_HOME": str(folder / "home"),
+            "PREFECT_API_URL": self.url,
+            "PREFECT_RUNNER_POLL_FREQUENCY": "1",
+            "PREFECT_WORKER_QUERY_SECONDS": "1",
+        }
+
+    def ask(self, path, **query):
+        body = json.dumps(query).encode() if query else None
+        request = urllib.request.Request(f"{self.url}/{path}", body, {"Content-Type": "application/json"})
+        with urllib.request.build_opener(urllib.request.ProxyHandler({})).open(request) as reply:
+            return json.load(reply)
+
+    def up(self):
+        try:
+            return self.ask("health")
+        except OSError:
+            return False
+
+    def latest(self):
+        return self.ask("flow_runs/filter", sort="EXPECTED_START_TIME_DESC", limit=1)[0]
+
+    def tasks(self, count):
+        """The latest flow run's. The server records them a moment after the run has ended."""
+        of_run = {"id": {"any_": [self.latest()["id"]]}}
+
+        def ended():
+            runs = self.ask("task_runs/filter", flow_runs=of_run)
+            return [run for run in runs if run["state_type"] in ("COMPLETED", "FAILED")]
+
+        wait_for(lambda: len(ended()) >= count, 60)
+        return ended()
+
+    def states(self, count):
+        return sorted((run["name"].rpartition("-")[0], run["state_type"]) for run in self.tasks(count))
+
+
+@pytest.fixture(scope="module")
+def server(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("prefect")
+    server = Server(folder)
+    command = ["prefect", "server", "start", "--host", "127.0.0.1", "--port", server.port, "--no-ui"]
+    with Project(folder / "server", filled=False).background(*command, **server.env):
+        wait_for(server.up)
+        yield server
+
+
+def trigger(project, server, name, *overrides, ok=True):
+    parameter = f"overrides={json.dumps([*OWN, *overrides])}"
+    watch = ["--watch", "--watch-interval", "1"]
+    return project.sh("prefect", "deployment", "run", name, "--param", parameter, *watch, ok=ok, **server.env)
+
+
+def serving(project, server):
+    return project.background("edgeship", "serve", ready="being served", **server.env)
+
+
+def test_with_an_api_a_run_is_a_flow_run_and_a_failed_stage_fails_it(project, server):
+    (project / "my_stages.py").write_text("def note(job): pass")
+    project.run("+flow.stages.note={function:'my_stages:note'}", **server.env)
+    assert server.states(8) == sorted((stage, "COMPLETED") for stage in [*STAGES, "note", "deploy"])
+    run = server.latest()
+    assert run["state_type"] == "COMPLETED" and project.summary()["status"] == "deployed"
+    (artifact,) = server.ask("artifacts/filter", flow_runs={"id": {"any_": [run["id"]]}})
+    assert "deployed" in artifact["data"]
+    assert any("Computed" in log["message"] for log in server.ask("logs/filter", limit=200))
+
+    project.run("evaluate.min_sqnr_db=99", "evaluate.kinds={y:values}", ok=False, **server.env)
+    assert server.latest()["state_type"] == "FAILED" and ("evaluate", "FAILED") in server.states(6)
+    assert project.summary()["evaluation"]["passed"] is False
+
+
+def test_an_api_that_is_down_is_an_error_with_a_remedy(project):
+    assert "prefect server start" in project.run(ok=False, PREFECT_API_URL=f"http://127.0.0.1:{free_port()}/api")
+
+
+@pytest.mark.slow
+def test_a_lost_connection_is_retried(project, server):
+    unreachable = ["device=ssh", "device.host=127.0.0.1", f"device.port={free_port()}", "flow.retry_delay_seconds=0"]
+    project.run(*unreachable, ok=False, **server.env)
+    (deploy,) = [run for run in server.tasks(7) if run["name"].startswith("deploy")]
+    assert (deploy["state_type"], deploy["run_count"]) == ("FAILED", 3)
+
+
+@pytest.mark.slow
+def test_what_any_entry_point_made_is_a_hit_for_the_other_three(project, server):
+    def repro(setting):
+        project.params(setting)
+        project.sh("dvc", "repro")
+
+    entry_points = [
+        project.run,
+        lambda setting: project.run("-m", setting),
+        repro,
+        lambda setting: trigger(project, server, "edgeship/default", setting),
+    ]
+    project.init()
+    with serving(project, server):
+        for count, first in enumerate(entry_points, start=3):
+            first(f"frames.count={count}")
+            assert project.bodies().keys() >= {"frames", "quantize", "compile", "evaluate"}
+            for other in entry_points:
+                if other is not first:
+                    other(f"frames.count={count}")
+                    assert project.summary()["status"] != "failed"
+            assert project.bodies() == {}
+        trigger(project, server, "edgeship/default", "evaluate.metric=my_metrics:score", ok=False)
+        assert "not accepted" in server.latest()["state"]["message"]
+
+
+@pytest.mark.slow
+def test_prefect_yaml_with_a_process_worker_and_a_sweep_on_threads(project, server):
+    project.init()
+    small_model(project / "other.onnx", seed=1)
+    project.sh("prefect", "work-pool", "create", "edgeship", "--type", "process", **server.env)
+    project.sh("prefect", "--no-prompt", "deploy", "--all", PWD=str(project.folder), **server.env)
+    with project.background("prefect", "worker", "start", "--pool", "edgeship", ready="started", **server.env):
+        trigger(project, server, "edgeship/default", "quantize=fast", "quantize.scheme=per_channel")
+        assert project.summary()["status"] == "deployed"
+        trigger(project, server, "edgeship/sweep", *GRID)
+    assert project.bodies() == GRID_BODIES
+    uncached = sum(GRID_BODIES.values()) - len(STAGES)
+    assert len(server.tasks(uncached)) == uncached
+
+
+@pytest.mark.slow
+def test_a_local_dask_cluster_computes_each_stage_once(project, server):
+    small_model(project / "other.onnx", seed=1)
+    with serving(project, server):
+        trigger(project, server, "edgeship/sweep", *GRID, "flow=dask")
+    assert project.bodies() == GRID_BODIES
+
+
+@pytest.mark.slow
+def test_dask_workers_with_no_shared_disk_survive_a_kill_and_match_a_serial_run(project, server, tmp_path):
+    grid = ["quantize.scheme=per_channel,per_tensor", "quantize=fast"]
+    address = f"tcp://127.0.0.1:{(port := free_port())}"
+    project.init()
+    project.sh("dvc", "remote", "add", "-d", "storage", tmp_path / "remote")
+    (project / "conf/flow/cluster.yaml").write_text(f"task_runner: dask\nscheduler: {address}\n")
+    loopback = ["--host", "127.0.0.1", "--no-dashboard", "--dashboard-address", "127.0.0.1:0"]
+    workers = [Project(tmp_path / name, filled=False) for name in ("doomed", "steady")]
+    with ExitStack() as running:
+        running.enter_context(project.background("dask", "scheduler", "--port", port, *loopback, ready="Scheduler at"))
+        command = ["dask", "worker", address, "--nthreads", 1, "--no-nanny", *loopback]
+        fates = [{"HALT_IN": "quantize", "HALT_WITH": "SIGKILL"}, {}]
+        doomed, _ = [
+            running.enter_context(worker.background(*command, ready="Registered to", **server.env | fate))
+            for worker, fate in zip(workers, fates)
+        ]
+        running.enter_context(serving(project, server))
+        trigger(project, server, "edgeship/sweep", *grid, "flow=cluster")
+        assert doomed.poll() == -9
+    assert project.bodies() == {"shapes": 1, "frames": 1}
+    assert workers[0].bodies()["quantize"] == 1 and workers[1].bodies()["quantize"] == 2
+
+    serial = Project(tmp_path / "serial")
+    serial.run("-m", *grid)
+    for point in "01":
+        assert contents(project / f"out/{point}/bundle") == contents(serial / f"out/{point}/bundle") != {}
+
+
+def test_a_worker_whose_code_differs_refuses_the_task(tmp_path):
+    from dataclasses import replace
+
+    from edgeship.flows.cluster import _on_worker
+    from edgeship.stages import shapes
+
+    from edgeship.errors import UserError
+    from edgeship.pipeline.compose import Composer
+    from edgeship.pipeline.work import prepare
+
+    small_model(tmp_path / "model.onnx")
+    config = Composer(tmp_path).compose(["model.path=model.onnx"])
+    work = prepare(shapes.STAGE, config, shapes.needs(config), {})
+    with pytest.raises(UserError, match="refused the shapes stage: its code"):
+        _on_worker(replace(work, recipe=work.recipe | {"code": "another edgeship's"}), {}, None)

@@ -1,0 +1,110 @@
+import json
+import shutil
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from edgeship.errors import UserError
+from edgeship.pipeline.fingerprint import _read, fingerprint
+from edgeship.pipeline.folder import write_results
+from edgeship.pipeline.store import Store
+from support.project import contents
+
+RECIPE = {"stage": "one", "params": {"b": 1, "a": 2}}
+DAMAGE = {
+    "edited": lambda entry: (entry / "sub/file").write_text("tex?"),
+    "missing": lambda entry: (entry / "sub/file").unlink(),
+    "extra": lambda entry: (entry / "more").touch(),
+    "no record": lambda entry: (entry / "entry.json").unlink(),
+    "cut record": lambda entry: (entry / "entry.json").write_text("{"),
+    "other record": lambda entry: (entry / "entry.json").write_text("[]"),
+}
+
+
+def write(out):
+    (out / "sub").mkdir()
+    (out / "sub/file").write_text("text")
+
+
+@pytest.mark.parametrize("damage", DAMAGE)
+def test_a_damaged_entry_is_rebuilt(tmp_path, damage):
+    entry, _ = Store(tmp_path).ensure(RECIPE, write)
+    whole = contents(entry.folder)
+    assert Store(tmp_path).ensure(RECIPE, write) == (entry, True)
+    DAMAGE[damage](entry.folder)
+    assert Store(tmp_path).ensure(RECIPE, write) == (entry, False)
+    assert contents(entry.folder) == whole
+
+
+def test_a_failed_body_leaves_nothing(tmp_path):
+    store = Store(tmp_path)
+    with pytest.raises(ZeroDivisionError):
+        store.ensure(RECIPE, lambda out: write(out) or 1 / 0)
+    assert not [path for path in store.entries.rglob("one-*") if path.is_dir()]
+
+
+def test_a_pulled_entry_is_adopted_only_if_intact(tmp_path):
+    entry, _ = Store(tmp_path / "a").ensure(RECIPE, write)
+    for name in "bc":
+        shutil.copytree(entry.folder, tmp_path / name / "data/out/one")
+    DAMAGE["edited"](tmp_path / "c/data/out/one")
+    assert Store(tmp_path / "b").find_or_adopt(RECIPE).files == entry.files
+    assert Store(tmp_path / "c").find_or_adopt(RECIPE) is None
+
+
+def test_gc_spares_a_store_in_use_and_the_users_files(tmp_path):
+    store = Store(tmp_path)
+    store.ensure(RECIPE, write)
+    (store.entries / "my-photos").mkdir()
+    with store.in_use(), pytest.raises(UserError, match="using the store"):
+        store.collect(0, keep_latest=False)
+    assert store.collect(0, keep_latest=False)[0] == 1
+    assert [path.name for path in store.entries.glob("[!.]*")] == ["my-photos"]
+
+
+NAMES = st.sampled_from(["a", "b", "bundle/a", "bundle/deep/b"])
+
+
+@given(mine=st.sets(NAMES), runs=st.lists(st.dictionaries(NAMES, st.binary(max_size=2)), max_size=4))
+def test_results_replace_earlier_results_and_never_a_users_file(tmp_path_factory, mine, runs):
+    out = tmp_path_factory.mktemp("out")
+    for name in mine:
+        (out / name).parent.mkdir(parents=True, exist_ok=True)
+        (out / name).write_bytes(b"mine")
+    for files in runs:
+        if mine & files.keys():
+            with pytest.raises(UserError, match="did not write"):
+                write_results(out, {"status": "compiled"}, files)
+            continue
+        write_results(out, {"status": "compiled"}, files)
+        found = contents(out)
+        assert json.loads(found.pop("summary.json"))["status"] == "compiled"
+        assert found == files | dict.fromkeys(mine, b"mine")
+    assert all((out / name).read_bytes() == b"mine" for name in mine)
+
+
+def test_a_fingerprint_follows_imports_and_ignores_line_endings(tmp_path, monkeypatch):
+    package = tmp_path / "my_package"
+    (package / "templates").mkdir(parents=True)
+    files = {
+        "__init__.py": "",
+        "entry.py": "import json\ndef f():\n    from . import (\n  near,  # why\n  other as o)\n",
+        "near.py": "from my_package.far import x\n",
+        "other.py": "",
+        "far.py": "x = 1\n",
+        "unused.py": "",
+        "templates/page.txt": "",
+    }
+    for name, text in files.items():
+        (package / name).write_text(text)
+    monkeypatch.syspath_prepend(tmp_path)
+
+    def after(name, text):
+        (package / name).write_bytes(text.encode())
+        _read.cache_clear(), fingerprint.cache_clear()
+        return fingerprint("my_package.entry")
+
+    first = after("unused.py", "y = 1")
+    assert after("unused.py", "y = 2") == after("far.py", "x = 1\r\n") == first
+    assert len({first, after("far.py", "x = 2"), after("other.py", "z = 1"), after("templates/page.txt", "a")}) == 4

@@ -1,0 +1,83 @@
+"""Hydra multiruns, and the table that they end with."""
+
+import csv
+import shlex
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from edgeship.report import sweep
+from support.project import GRID, GRID_BODIES, contents, small_model
+
+JOBLIB = pytest.param(["hydra/launcher=joblib", "hydra.launcher.n_jobs=2"], marks=pytest.mark.slow, id="joblib")
+
+
+@pytest.mark.parametrize("launcher", [pytest.param([], id="serial"), JOBLIB])
+def test_twelve_points_share_their_early_stages_and_the_best_deploys(project, launcher):
+    small_model(project / "other.onnx", seed=1)
+    output = project.run("-m", *GRID, *launcher)
+    assert project.bodies() == GRID_BODIES
+    assert not (project / "data/device/current").exists()
+    table = project.summary()
+    rows = list(csv.DictReader((project / "out/sweep.csv").read_text().splitlines()))
+    assert [row["point"] for row in rows] == list(map(str, range(12)))
+    assert all(float(row["latency_ms"]) > 0 for row in rows)
+    assert table["best"] == max(rows, key=lambda row: float(row["sqnr_db"]))["point"]
+    assert table["command"] in output
+    best = contents(project / "out" / table["best"] / "bundle")
+    project.sh(*shlex.split(table["command"]))
+    assert project.bodies() == {} and project.summary()["status"] == "deployed"
+    assert contents(project / "out/bundle") == best
+
+
+def test_a_failed_point_is_shown_and_stops_no_other(project):
+    output = project.run("frames.count=4,5,6", "-m", "model.path=absent.onnx,model.onnx")
+    assert "absent.onnx" in output
+    assert sorted(point["status"] for point in project.summary()["points"]) == ["compiled"] * 3 + ["failed"] * 3
+    project.run("-m", "model.path=absent.onnx,gone.onnx", ok=False)
+    assert len(project.summary()["points"]) == 2 and not list(project.folder.glob("out/*/bundle"))
+
+
+@pytest.mark.slow
+def test_optuna_searches(project):
+    search = ["hydra/sweeper=optuna", "hydra.sweeper.n_trials=5", "hydra.sweeper.direction=maximize"]
+    project.run("-m", *search, "frames.count=range(2,7)", "quantize.scheme=choice(per_channel,per_tensor,absent)")
+    table = project.summary()
+    assert len(table["points"]) == 5 and project.bodies().get("import", 1) == 1
+
+
+def summary(sqnr, size, latency, *, passed=True, emulated=False, command="edgeship run"):
+    return {
+        "status": "compiled",
+        "command": command,
+        "size_bytes": size * 1e6,
+        "evaluation": {"passed": passed, "frames": 8, "metrics": {"sqnr_db": sqnr}},
+        "devices": [{"ok": True, "latency_ms": {"median": latency}, "emulated": emulated}],
+    }
+
+
+@given(st.lists(st.tuples(*[st.integers(1, 4)] * 3), min_size=1, max_size=8), st.integers(1, 4))
+def test_the_best_point_is_on_the_front_and_within_the_limits(figures, limit):
+    table = sweep.compare({str(n): summary(*each) for n, each in enumerate(figures)}, None, max_size_mb=limit)
+    for point, (sqnr, size, latency) in zip(table["points"], figures):
+        better = [
+            f for f in figures if f[0] >= sqnr and f[1] <= size and f[2] <= latency and f != (sqnr, size, latency)
+        ]
+        assert point["pareto"] == (not better)
+    if allowed := [sqnr for sqnr, size, _ in figures if size <= limit]:
+        best = table["points"][int(table["best"])]
+        assert best["pareto"] and best["size_mb"] <= limit and best["metrics"]["sqnr_db"] == max(allowed)
+    else:
+        assert table["best"] is None
+
+
+def test_neither_a_missed_gate_nor_an_emulators_time_wins():
+    points = {"0": summary(30, 1, 1, passed=False), "1": summary(20, 1, 1, emulated=True), "2": summary(10, 1, 1)}
+    assert sweep.compare(points, None, max_latency_ms=5)["best"] == "2"
+
+
+def test_settings_stay_text_in_a_spreadsheet():
+    points = {"0": summary(-3, 1, 1, command="edgeship run +a=1"), "1": summary(1, 1, 1)}
+    first = next(csv.DictReader(sweep.as_csv(sweep.compare(points, None)).decode().splitlines()))
+    assert (first["settings"], first["sqnr_db"]) == ("'+a=1", "-3")
