@@ -13,7 +13,7 @@ FEW_CALIBRATION_FRAMES = 32
 NAMED_LAYERS = 3
 REMEDIES = {
     "clipping": "Calibrate on more frames, and on frames like the held-out ones (frames.path, frames.count).",
-    "channels": "Channels of very different ranges need equalising (quantize=default) or 16 bits (quantize.mixed=true).",
+    "channels": "Such unlike channels need equalising (quantize=default) or 16 bits (quantize.mixed=true).",
     "outliers": "A few large values make the steps too coarse: allow 16 bits there (quantize.mixed=true).",
     "weights": "Round the weights better (quantize=default), or use quantize.scheme=per_channel if the target has it.",
     "inputs": "Allow 16 bits there (quantize.mixed=true), on a target that has them.",
@@ -50,7 +50,7 @@ def diagnose(verdict: Verdict, layers: list[Layer], calibrated_on: int, blame_ru
     if layers and not weak and not verdict.passed and not blame_runtime:
         result.add(
             "No one layer is at fault: small errors add up, or the model's answers are close calls on these frames.",
-            "Check that the preprocessing is the one used in training; then try quantize=default and quantize.mixed=true.",
+            "Check the preprocessing against that of training; then try quantize=default and quantize.mixed=true.",
         )
     if layers:
         _calibration(result, layers, calibrated_on)
@@ -75,10 +75,9 @@ def _outputs(result: Diagnosis, verdict: Verdict) -> None:
                     f"The scores of '{name}' stay below {part.high:.2g}: use frames that show what the model finds."
                 )
                 result.add(None, advice)
-        kind = output.tally.kind
-        if not kind.probabilities and any(c.failure and "agreement" in c.measure for c in output.checks):
-            if min(part.sqnr_db for part in output.parts) >= verdict.thresholds.min_sqnr_db + 6:
-                result.add(None, f"If '{name}' does not hold class scores, set +evaluate.kinds.{name}=values.")
+        miscounted = any(check.failure and "agreement" in check.measure for check in output.checks)
+        if miscounted and not output.tally.kind.probabilities and output.metrics["sqnr_db"] >= SOUND_DB:
+            result.add(None, f"If '{name}' does not hold class scores, set +evaluate.kinds.{name}=values.")
 
 
 def _cause(layer: Layer, layers: list[Layer]) -> tuple[str, str]:

@@ -57,7 +57,7 @@ class Subject:
 
 def evaluate(subject: Subject, heldout: FrameSet, settings: EvaluateSettings, out: Path) -> dict[str, Any]:
     """Writes evaluation.json and the pictures that it names, and returns the record."""
-    names = text_lines(Path(settings.class_names)) if settings.class_names else []
+    names = list(filter(None, text_lines(Path(settings.class_names)))) if settings.class_names else []
     metric = Metric(settings.metric) if settings.metric else None
     comparison, scatter, worst = Comparison(settings.thresholds()), Scatter(), Worst()
     shipped = subject.shipped or _as_written(subject.quantized)

@@ -68,7 +68,7 @@ class Worst:
 
 
 def class_name(index: int, names: list[str]) -> str:
-    return names[index] if 0 <= index < len(names) and names[index] else f"class {index}"
+    return names[index] if 0 <= index < len(names) else f"class {index}"
 
 
 def show(case: Case, kind: Kind, names: list[str], out: Path) -> dict[str, Any]:

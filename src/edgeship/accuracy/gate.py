@@ -1,6 +1,5 @@
 """Whether our model's outputs are close enough to the float model's. docs/gate.md gives the rules and their basis."""
 
-import math
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
 
@@ -153,7 +152,7 @@ def _judge(tally: Tally, limits: Thresholds) -> Judged:
 
 def _chance(changed: int, answers: int, rate: float) -> float:
     """How likely a model that changes answers at this rate is to change at least so many."""
-    return sum(math.comb(answers, k) * rate**k * (1 - rate) ** (answers - k) for k in range(changed, answers + 1))
+    return float(np.polynomial.polynomial.polypow([1 - rate, rate], answers)[changed:].sum())
 
 
 def _agreement(tally: Tally, limits: Thresholds) -> Check:

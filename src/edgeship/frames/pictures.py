@@ -1,5 +1,6 @@
 """From a picture file to the values that a model takes."""
 
+import warnings
 from functools import lru_cache
 from pathlib import Path
 
@@ -13,6 +14,8 @@ MAX_PIXELS = 80_000_000
 FORMATS = ("JPEG", "PNG", "BMP", "TIFF", "WEBP", "GIF", "PPM", "JPEG2000", "AVIF")
 THUMBNAIL = (128, 128)
 
+warnings.simplefilter("error", Image.DecompressionBombWarning)  # our own limit is lower, and has its own message
+
 
 def decode(path: Path) -> Image.Image:
     """Upright 8-bit RGB. Transparency is dropped, as the training frameworks drop it."""
@@ -23,7 +26,7 @@ def decode(path: Path) -> Image.Image:
                 raise too_large
             ImageOps.exif_transpose(picture, in_place=True)
             return _rgb(picture, path)
-    except Image.DecompressionBombError as error:
+    except (Image.DecompressionBombError, Image.DecompressionBombWarning) as error:
         raise too_large from error
     except (OSError, ValueError, SyntaxError, EOFError, TypeError) as error:
         reason = "it is in no format that we read" if isinstance(error, Image.UnidentifiedImageError) else error

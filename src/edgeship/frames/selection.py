@@ -92,12 +92,12 @@ def diverse(prints: list[Fingerprint], count: int) -> list[int]:
     def distances(centres: np.ndarray) -> np.ndarray:
         return norms[:, None] - 2 * features @ centres.T + (centres**2).sum(1)
 
-    seeds: list[int] = []
-    nearest = distances(np.rint(features.mean(0, keepdims=True)))[:, 0]
-    for _ in range(count):
-        seeds.append(int(nearest.argmax()))
+    seeds = [int(distances(np.rint(features.mean(0, keepdims=True))).argmin())]
+    nearest = np.full(len(prints), np.inf)
+    while len(seeds) < count:
         nearest = np.minimum(nearest, distances(features[seeds[-1:]])[:, 0])
         nearest[seeds[-1]] = -1
+        seeds.append(int(nearest.argmax()))
     centres = features[seeds]
     for _ in range(ROUNDS):
         table = distances(centres)

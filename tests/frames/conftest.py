@@ -1,0 +1,68 @@
+import itertools
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+from edgeship.stages.frames import STAGE
+from PIL import Image
+
+from edgeship.accuracy.settings import EvaluateSettings
+from edgeship.files import read_json, write_json
+from edgeship.frames.frameset import FrameSet
+from edgeship.frames.settings import FrameSettings, Preprocess
+from edgeship.pipeline.stage import Job
+
+RAW = {"resize": "stretch", "channels": "rgb", "scale": 1}
+
+
+@pytest.fixture
+def configure():
+    def config(path, preprocess=RAW, heldout=None, fold=False, **frames):
+        return SimpleNamespace(
+            frames=FrameSettings(path and str(path), **frames),
+            preprocess=Preprocess(**preprocess),
+            evaluate=EvaluateSettings(frames=heldout and str(heldout)),
+            model=SimpleNamespace(fold_preprocess=fold),
+        )
+
+    return config
+
+
+@pytest.fixture
+def run(tmp_path_factory, configure):
+    """Runs the stage for a model with these input shapes."""
+
+    def stage(path, shapes=None, dtype="float32", **settings):
+        shaped, out = tmp_path_factory.mktemp("shapes"), tmp_path_factory.mktemp("frames")
+        shapes = shapes or {"x": [1, 3, 16, 16]}
+        write_json(shaped / "io.json", {"inputs": [{"name": n, "shape": s, "dtype": dtype} for n, s in shapes.items()]})
+        config = configure(path, **settings)
+        STAGE.run(Job(config, {"shapes": shaped}, STAGE.needs(config).sources, out))
+        calibration, heldout = FrameSet(out / "calibration"), FrameSet(out / "heldout")
+        return SimpleNamespace(
+            out=out,
+            record=read_json(out / "frames.json"),
+            calibration=calibration,
+            heldout=heldout,
+            by_name=dict(zip(calibration.names + heldout.names, [*calibration, *heldout])),
+            tensors=[file.read_bytes() for file in sorted(out.glob("*/*.npy"))],
+        )
+
+    return stage
+
+
+@pytest.fixture
+def photos(tmp_path):
+    """Makes a folder of smooth, different pictures, the same ones each time."""
+    numbers = itertools.count()
+
+    def folder(count=4, size=(16, 16), name="{}.png".format, first=0):
+        root = tmp_path / f"photos{next(numbers)}"
+        for index in range(first, first + count):
+            file = root / name(index)
+            file.parent.mkdir(parents=True, exist_ok=True)
+            coarse = np.random.default_rng(index).integers(256, size=(4, 4, 3), dtype=np.uint8)
+            Image.fromarray(coarse).resize(size, Image.Resampling.BILINEAR).save(file)
+        return root
+
+    return folder
