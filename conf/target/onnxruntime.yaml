@@ -1,0 +1,2 @@
+defaults: [onnxruntime_schema, _self_]
+name: onnxruntime
