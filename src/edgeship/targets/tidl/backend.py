@@ -1,0 +1,150 @@
+"""Building a TIDL bundle: the hand-over and the package always, and the artifacts where TI's tools are at hand."""
+
+from __future__ import annotations
+
+import re
+import shutil
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import onnx_ir as ir
+
+from edgeship import errors
+from edgeship.errors import UserError
+from edgeship.files import read_json, write_json
+from edgeship.quantize.schemes import Scheme
+from edgeship.targets.base import Build, Built
+from edgeship.targets.tidl import importer_config, package, runner
+from edgeship.targets.tidl.handover import HandOver, hand_over
+from edgeship.targets.tidl.options import in_full
+from edgeship.targets.tidl.portable import artifacts, compile, compiler
+from edgeship.targets.tidl.portable.emulation import write_frames
+from edgeship.targets.tidl.portable.toolchain import LOG
+
+if TYPE_CHECKING:
+    from edgeship.targets.tidl.target import Tidl
+
+TOLERANCE = 0.01  # TI says that a board matches its emulator exactly; nodes on Arm may round differently
+
+
+def build(target: Tidl, job: Build) -> Built:
+    record = read_json(job.quantized / "quantize.json")
+    imported = read_json(job.imported / "import.json")
+    obstacle = _obstacle_to_qdq(target, job.scheme, record)
+    if obstacle and target.handover == "qdq":
+        raise UserError(f"A QDQ model cannot be handed over: {obstacle}", "Leave target.handover unset.")
+    as_qdq = not obstacle
+    choices = [job.quantized / "quantized.onnx"] if as_qdq else [job.quantized / "equalised.onnx"]
+    model = ir.load(next((path for path in choices if path.exists()), job.imported / "float.onnx"))
+    carried = record if job.scheme and not as_qdq else None
+    given = hand_over(model, target.release, imported["graph"], carried, job.calibration[0])
+    plan = _plan(target, job, given, imported, as_qdq)
+    _write(target, job, given, plan)
+
+    findings = [_route(job.scheme, obstacle)]
+    if given.float_tail:
+        names = ", ".join(given.float_tail[:5])
+        findings.append(f"{names} join parts of an output in float, to keep their accuracy, and so run on Arm.")
+    runtime = {"name": "tidl", "model": package.MODEL, "soc": plan["soc"], "release": target.release}
+    toolchain = target.toolchain()
+    if toolchain is None:
+        remaining = (
+            f"TI's compiler has yet to run: with the {plan['soc']} tools of release {target.release} and their "
+            "Python, run `python3 bundle/handover/compile.py --tools DIR`, or set target.tools here."
+        )
+        return Built(runtime, remaining, TOLERANCE, findings)
+    shutil.copyfile(target.runner(), job.bundle / "runner.py")
+    findings += compiler.compile_bundle(toolchain, job.bundle, job.notes / LOG)
+    shutil.copyfile(job.bundle / compiler.PLAN, job.notes / "plan.json")
+    shutil.rmtree(job.bundle / "handover")
+    runtime["subgraphs"] = len(artifacts.subgraphs(job.bundle / "artifacts") or [])
+    return Built(runtime, None, TOLERANCE, findings)
+
+
+def _obstacle_to_qdq(target: Tidl, scheme: Scheme | None, record: dict[str, Any]) -> str | None:
+    if scheme is None:
+        return "edgeship did not quantise the model"
+    if record["sixteen_bit"]:
+        return "TIDL's QDQ import has no 16-bit layers"
+    if not target.soc().per_channel and not scheme.power_of_two:
+        return f"{target.name} takes QDQ models only with power-of-two scales"
+    if target.handover == "auto" and target.release < "10_01":
+        return f"QDQ import is known to fail in release {target.release}"
+    return "target.handover is float" if target.handover == "float" else None
+
+
+def _route(scheme: Scheme | None, obstacle: str | None) -> str:
+    if obstacle is None:
+        return "TI's compiler is given the QDQ model, with edgeship's scales and integer weights."
+    if scheme is None:
+        return "TI's compiler is given the float model, and quantises it by its own calibration."
+    return (
+        f"TI's compiler is given the equalised float model with edgeship's ranges, as {obstacle}. "
+        "It rounds the weights itself, so only its emulator can tell the final accuracy."
+    )
+
+
+def _plan(target: Tidl, job: Build, given: HandOver, imported: dict[str, Any], as_qdq: bool) -> compiler.Plan:
+    nodes = [node for node in imported["graph"] if node["name"] in given.layers]
+    asked = [node["name"] for node in nodes if node["name"] in target.deny or node["op"] in target.deny]
+    denied = list(dict.fromkeys([*asked, *given.float_tail]))
+    on_arm = list(dict.fromkeys([*(node["name"] for node in nodes if node["subgraph"] is None), *denied]))
+    if not imported["offload"]["offloaded"]:
+        raise UserError("No node of the model can run on the accelerator", "`edgeship check` gives each one's reason.")
+    options = {"tensor_bits": 8, "max_num_subgraphs": 16} | in_full(_options(target, job, given, as_qdq))
+    if denied:
+        options[compiler.DENY] = ",".join(name for layer in denied for name in given.layers[layer])
+    return {
+        "format": compiler.FORMAT,
+        "soc": target.soc().ti_name,
+        "release": target.release,
+        "model": package.MODEL,
+        "inputs": read_json(job.imported / "io.json")["inputs"],
+        "options": options,
+        "subgraphs": imported["offload"]["subgraphs"],
+        "deny": list(target.deny),
+        "denied": denied,
+        "on_arm": on_arm,
+        "layers": given.layers,
+        "nodes": [node.name for node in given.model.graph],
+    }
+
+
+def _options(target: Tidl, job: Build, given: HandOver, as_qdq: bool) -> dict[str, Any]:
+    scheme = job.scheme
+    asymmetric = target.soc().per_channel and (as_qdq or scheme is None or scheme.asymmetric)
+    options: dict[str, Any] = {
+        "add_data_convert_ops": 3,
+        "prequantized_model": int(as_qdq),
+        "quantization_scale_type": 1 if scheme and scheme.power_of_two else 4 if asymmetric else 0,
+        "calibration_frames": len(job.calibration),
+        "calibration_iterations": 1 if as_qdq else 10,
+        "accuracy_level": 0 if as_qdq else 9 if scheme else 1,
+    }
+    if scheme and not as_qdq:  # the ranges are chosen already; only the biases depend on TI's rounding
+        options |= {"activation_clipping": 0, "weight_clipping": 0, "bias_calibration": 1}
+    if given.sixteen_bit:
+        options["output_feature_16bit_names_list"] = ",".join(given.sixteen_bit)
+    return options | target.options
+
+
+def _write(target: Tidl, job: Build, given: HandOver, plan: compiler.Plan) -> None:
+    bundle, graph = job.bundle, given.model.graph
+    for folder in ("model", "handover"):
+        (bundle / folder).mkdir()
+    (bundle / package.MODEL).write_bytes(given.data)
+    recipes = [job.preprocess["inputs"][tensor["name"]] for tensor in plan["inputs"]]
+    package.write(bundle, graph, recipes[0], target.name, target.task, getattr(job, "class_names", []))
+    write_json(bundle / compiler.PLAN, plan)
+    write_frames(bundle / compiler.FRAMES, job.calibration, plan["inputs"])
+    if target.tools is None:
+        importer_config.write(bundle, plan, graph, job.calibration, recipes)
+        _copy_scripts(bundle / "handover")
+
+
+def _copy_scripts(folder: Path) -> None:
+    """Side by side in one folder, they import each other by their bare names."""
+    sources = [*Path(compile.__file__).parent.glob("[!_]*.py"), Path(errors.__file__), Path(runner.__file__)]
+    for source in sources:
+        code = re.sub(r"\bfrom edgeship\.targets\.tidl\.portable (?=import)", "", source.read_text())
+        (folder / source.name).write_bytes(re.sub(r"(?<=\bfrom )edgeship[\w.]*\.", "", code).encode())

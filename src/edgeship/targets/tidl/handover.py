@@ -1,0 +1,108 @@
+"""The model that TI's compiler is given, and how its nodes stand to the imported model's."""
+
+import re
+from dataclasses import dataclass
+from typing import Any
+
+import onnx
+import onnx_ir as ir
+
+from edgeship.frames.frameset import Feed
+from edgeship.graph import runtime
+from edgeship.graph.edit import fresh_name
+from edgeship.graph.equivalence import TOLERANCE, difference
+from edgeship.graph.inference import infer
+from edgeship.targets.tidl import opset, qdq, ranges
+from edgeship.targets.tidl.spelling import spell_out
+
+# TI's options and files are lists split at commas, spaces and equals signs, read into short C buffers.
+UNSAFE = re.compile(r"[^\w./:-]", re.ASCII)
+LONGEST_NAME = 200
+
+
+@dataclass(frozen=True)
+class HandOver:
+    model: ir.Model
+    data: bytes
+    layers: dict[str, list[str]]  # an imported node: the nodes that stand for it here, its own first
+    sixteen_bit: list[str]  # tensors
+    float_tail: list[str]  # layers
+
+
+def hand_over(
+    model: ir.Model, release: str, imported: list[dict[str, Any]], carried: dict[str, Any] | None, frame: Feed
+) -> HandOver:
+    """`model` is edited. `carried` is the quantiser's record, if a float model has to carry it."""
+    graph = model.graph
+    for node in graph:
+        if any(value.shape is None or value.dtype is None for value in node.outputs):
+            infer(node)
+    wide: list[str] = []
+    if carried:
+        wide = [str(value.name) for value in ranges.sixteen_bit_tensors(graph, set(carried["sixteen_bit"]))]
+        ranges.add_clips(graph, carried["ranges"], {node["name"] for node in imported if node["subgraph"] is None})
+    # Proved node by node: in a whole QDQ model, a difference in the last bit can tip a rounding.
+    spell_out(graph, release)
+    inputs = [frame[str(value.name)] for value in graph.inputs]
+    expected = _outputs(model, graph, inputs)
+
+    is_qdq = any(node.op_type in qdq.PAIR for node in graph) and not carried
+    if is_qdq:
+        qdq.fit_activations(graph)
+    tail = set(qdq.float_tail(graph)) if is_qdq else set()
+    layers = _layers(graph, {node["name"] for node in imported})
+    renamed = _make_names_plain(graph)
+    opset.lower(model, release)
+    data = _serialised(model)
+    error = max(map(difference, expected, _outputs(data, graph, inputs)))
+    if error > TOLERANCE:
+        raise RuntimeError(f"Lowering the model for TIDL {release} changed its outputs by {error}")
+    return HandOver(
+        model,
+        data,
+        {layer: [str(node.name) for node in nodes] for layer, nodes in layers.items()},
+        [renamed.get(name, name) for name in wide],
+        [layer for layer, nodes in layers.items() if nodes[0] in tail],
+    )
+
+
+def _outputs(model: ir.Model | bytes, graph: ir.Graph, inputs: list[Any]) -> list[Any]:
+    return runtime.session(model).run(None, {value.name: data for value, data in zip(graph.inputs, inputs)})
+
+
+def _layers(graph: ir.Graph, imported: set[str]) -> dict[str, list[ir.Node]]:
+    """A node that was added since the import belongs with the latest imported node that it follows."""
+    layers: dict[str, list[ir.Node]] = {}
+    owners: dict[ir.Node | None, tuple[int, str]] = {}
+    for position, node in enumerate(graph):
+        before = [owners[value.producer()] for value in node.inputs if value and value.producer() in owners]
+        if before and node.name not in imported:
+            owners[node] = max(before)
+        elif node.op_type not in qdq.PAIR:
+            owners[node] = position, str(node.name)
+        if node.op_type not in qdq.PAIR:
+            layers.setdefault(owners[node][1], []).append(node)
+    return layers
+
+
+def _make_names_plain(graph: ir.Graph) -> dict[str, str]:
+    """Returns the tensors' new names."""
+    renamed = {}
+    values = [*graph.inputs, *graph.initializers.values(), *(value for node in graph for value in node.outputs)]
+    items: list[ir.Node | ir.Value] = [*graph, *values]
+    for item in items:
+        old = item.name or ""
+        if (plain := UNSAFE.sub("_", old)[-LONGEST_NAME:]) != old:
+            item.name = fresh_name(graph, plain)
+            if isinstance(item, ir.Value):
+                renamed[old] = str(item.name)
+    return renamed
+
+
+def _serialised(model: ir.Model) -> bytes:
+    proto = ir.to_proto(model)
+    for part in (proto.graph, *proto.graph.node, *proto.graph.input, *proto.graph.output, *proto.graph.value_info):
+        part.ClearField("metadata_props")  # new in IR 10
+    data = bytes(proto.SerializeToString())
+    onnx.checker.check_model(data)
+    return data

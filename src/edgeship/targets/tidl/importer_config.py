@@ -1,0 +1,118 @@
+"""The config and frames for TI's standalone importer, tidl_model_import.out."""
+
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import onnx_ir as ir
+from PIL import Image
+
+from edgeship.frames.frameset import FrameSet
+from edgeship.graph.nodes import constant, operand, shape
+from edgeship.targets.tidl.portable.compiler import FRAMES, Plan
+from edgeship.targets.tidl.portable.standalone import CONFIG, FRAME_LIST
+
+AXES = ("numBatches", "inDIM1", "inDIM2", "inNumChannels", "inHeight", "inWidth")
+STYLES = {0: 2, 1: 3, 4: 6}  # the importer numbers the scale types differently
+CALIBRATION_BITS = {
+    "activation_clipping": 1,
+    "weight_clipping": 2,
+    "bias_calibration": 4,
+    "channel_wise_quantization": 8,
+}
+UINT8, INT8, FLOAT = 0, 1, 6
+HEADER = """\
+# For tidl_model_import.out, which wants every path in full. `python3 handover/compile.py --tools DIR --standalone`
+# fills them in and runs it. The sizes are the input's axes by position, whatever its layout: for NHWC, inNumChannels
+# is the picture's height, inHeight its width and inWidth its channels.
+"""
+
+
+def write(bundle: Path, plan: Plan, graph: ir.Graph, frames: FrameSet, recipes: list[dict[str, Any] | None]) -> None:
+    options = {key.rpartition(":")[2]: value for key, value in plan["options"].items()}
+    sizes = [_six_axes(shape(value)) for value in graph.inputs]
+    keys: dict[str, Any] = {
+        "modelType": 2,
+        "inputNetFile": f'"./{plan["model"]}"',
+        "outputNetFile": '"./tidlrt/tidl_net.bin"',
+        "outputParamsFile": '"./tidlrt/tidl_io_"',
+        **{key: [size[axis] for size in sizes] for axis, key in enumerate(AXES)},
+        "numParamBits": 8,
+        "numFeatureBits": 8,
+        "quantizationStyle": STYLES[options["quantization_scale_type"]],
+        "preQuantizedModel": options["prequantized_model"],
+        "calibrationOption": _calibration(options),
+        "biasCalibrationIterations": options["calibration_iterations"],
+        "numFrames": options["calibration_frames"],
+        "perfSimConfig": '"$TIDL_TOOLS_PATH/device_config.cfg"',
+        "tidlStatsTool": '"$TIDL_TOOLS_PATH/PC_dsp_test_dl_algo.out"',
+        "perfSimTool": '"$TIDL_TOOLS_PATH/ti_cnnperfsim.out"',
+        "graphVizTool": '"$TIDL_TOOLS_PATH/tidl_graphVisualiser.out"',
+    }
+    if wide := options.get("output_feature_16bit_names_list"):
+        keys["outputFeature16bitNamesList"] = f'"{wide}"'
+    # The importer reads a picture as three planes, and its own normalisation would be a layer without Q/DQ scales.
+    recipe = recipes[0] if len(recipes) == 1 and sizes[0][:4] == (1, 1, 1, 3) else None
+    if recipe and recipe["layout"] == "nchw" and not options["prequantized_model"]:
+        keys |= _pictures(bundle, frames, recipe)
+    else:
+        keys |= _raw(graph, frames)
+    spelt = {key: " ".join(map(str, value)) if isinstance(value, list) else value for key, value in keys.items()}
+    (bundle / CONFIG).write_bytes((HEADER + "".join(f"{key} = {value}\n" for key, value in spelt.items())).encode())
+
+
+def _six_axes(sizes: tuple[int, ...]) -> tuple[int, ...]:
+    batch, rest = (sizes[0], sizes[1:]) if len(sizes) > 3 else (1, sizes)
+    return (batch, *(1,) * (5 - len(rest)), *rest)
+
+
+def _calibration(options: dict[str, Any]) -> int:
+    if options["accuracy_level"] == 9:
+        return sum(bit for name, bit in CALIBRATION_BITS.items() if options.get(name, bit != 8))
+    return 7 if options["accuracy_level"] == 1 else 0
+
+
+def _pictures(bundle: Path, frames: FrameSet, recipe: dict[str, Any]) -> dict[str, Any]:
+    """The frames as they were before the arithmetic, which then becomes part of the network."""
+    (bundle / "handover" / "frames").mkdir()
+    names = [f"./handover/frames/{index:04}.bmp" for index in range(len(frames))]
+    for name, frame in zip(names, frames):
+        pixels = np.moveaxis(frame[frames.inputs[0]].reshape(3, recipe["height"], recipe["width"]), 0, -1)
+        if not recipe["folded"]:
+            pixels = pixels / recipe["scale"] + recipe["mean"]
+        pixels = np.rint(pixels).clip(0, 255).astype(np.uint8)
+        Image.fromarray(pixels[..., ::-1] if recipe["channels"] == "bgr" else pixels).save(bundle / name)
+    (bundle / FRAME_LIST).write_bytes("".join(f"{name} 0\n" for name in names).encode())
+    keys = {
+        "inFileFormat": 2,
+        "inData": f'"./{FRAME_LIST}"',
+        "inDataFormat": int(recipe["channels"] == "rgb"),
+        "resizeHeight": recipe["height"],
+        "resizeWidth": recipe["width"],
+    }
+    return keys if recipe["folded"] else keys | {"inDataNorm": 1, "inMean": recipe["mean"], "inScale": recipe["scale"]}
+
+
+def _raw(graph: ir.Graph, frames: FrameSet) -> dict[str, Any]:
+    stored, kinds, factors = zip(
+        *(_fixed_point(value, name, frames) for value, name in zip(graph.inputs, frames.inputs))
+    )
+    return {
+        "inFileFormat": 1,
+        "inData": f'"./{FRAMES}"',
+        "rawDataInElementType": list(stored),
+        "inElementType": list(kinds),
+        "inQuantFactor": [f"{factor:.9g}" for factor in factors],
+    }
+
+
+def _fixed_point(value: ir.Value, name: str, frames: FrameSet) -> tuple[int, int, float]:
+    """An input's type in the file and in the network, and TIDL's scale, which is the reciprocal of ONNX's."""
+    if value.dtype == ir.DataType.UINT8:
+        return UINT8, UINT8, 1.0
+    for reader in value.consumers():
+        if reader.op_type == "QuantizeLinear" and (scale := constant(operand(reader, 1))) is not None:
+            return FLOAT, UINT8 if reader.outputs[0].dtype == ir.DataType.UINT8 else INT8, 1 / scale.item()
+    bounds = np.array([(frame[name].min(), frame[name].max()) for frame in frames], np.float64)
+    peak = float(np.abs(bounds).max()) or 1.0
+    return (FLOAT, UINT8, 255 / peak) if bounds.min() >= 0 else (FLOAT, INT8, 127 / peak)

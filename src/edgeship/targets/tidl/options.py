@@ -1,0 +1,97 @@
+"""The options of TI's compiler. It may pass over a misspelt one in silence, so each is checked here."""
+
+import difflib
+from dataclasses import dataclass
+from typing import Any
+
+from edgeship.errors import UserError
+from edgeship.targets.tidl.socs import Soc
+
+ADVANCED = "advanced_options:"
+SWITCH = (0, 1)
+
+
+@dataclass(frozen=True)
+class Option:
+    values: range | tuple[int | str, ...]
+    since: str = "09_02"
+    prefix: str = ADVANCED
+
+
+OPTIONS = {
+    "debug_level": Option(range(7), prefix=""),
+    "accuracy_level": Option((0, 1, 2, 9), prefix=""),
+    "calibration_iterations": Option(range(1, 1001)),
+    "activation_clipping": Option(SWITCH),
+    "weight_clipping": Option(SWITCH),
+    "bias_calibration": Option(SWITCH),
+    "channel_wise_quantization": Option(SWITCH),
+    "add_data_convert_ops": Option(range(4)),
+    "high_resolution_optimization": Option(SWITCH),
+    "pre_batchnorm_fold": Option(SWITCH),
+    "inference_mode": Option(range(3)),
+    "num_cores": Option(range(1, 5)),
+    "partial_init_during_compile": Option(SWITCH, since="10_01"),
+    "batch_mode": Option(SWITCH, since="10_01"),
+    "packetize_mode": Option(SWITCH, since="10_01"),
+    "c7x_firmware_version": Option(("10_01_00_01", "10_01_04_00", "11_00_00_00"), since="10_01"),
+}
+
+# Options that follow from other settings: the setting to change instead.
+DERIVED = {
+    "tidl_tools_path": "target.tools",
+    "artifacts_folder": "out",
+    "calibration_frames": "frames.count",
+    "quantization_scale_type": "quantize.scheme",
+    "prequantized_model": "target.handover",
+    "deny_list": "target.deny",
+    "deny_list:layer_name": "target.deny",
+    "deny_list:layer_type": "target.deny",
+    "tensor_bits": "quantize.mixed",
+    "output_feature_16bit_names_list": "quantize.mixed",
+    "params_16bit_names_list": "quantize.mixed",
+    "mixed_precision_factor": "quantize.mixed",
+}
+
+
+def validated(options: dict[str, Any], soc: Soc, release: str) -> dict[str, Any]:
+    """Keyed by their short names, which unlike TI's can be typed on Hydra's command line."""
+    checked = {}
+    for key, value in options.items():
+        name = str(key).removeprefix(ADVANCED)
+        checked[name] = _value(name, value, release)
+    cores = checked.get("num_cores", 1)
+    if cores > soc.cores:
+        raise UserError(f"target.options.num_cores is {cores}", f"{soc.name} has {soc.cores}: ask for no more.")
+    if (cores > 1) != (checked.get("inference_mode", 0) > 0):
+        raise UserError(
+            "target.options.inference_mode and num_cores disagree",
+            "Mode 0 uses one core; modes 1 (throughput) and 2 (latency) need two or more.",
+        )
+    if not checked.get("c7x_firmware_version", release).startswith(release):
+        raise UserError(f"target.options.c7x_firmware_version is not of release {release}", "Change one of them.")
+    return dict(sorted(checked.items()))
+
+
+def in_full(options: dict[str, Any]) -> dict[str, Any]:
+    """Keyed as TI's compiler wants them."""
+    return {(OPTIONS[name].prefix if name in OPTIONS else ADVANCED) + name: value for name, value in options.items()}
+
+
+def _value(name: str, value: Any, release: str) -> int | str:
+    if name in DERIVED:
+        raise UserError(f"edgeship sets TI's option '{name}' itself", f"Change {DERIVED[name]} instead.")
+    if name not in OPTIONS:
+        near = difflib.get_close_matches(name, OPTIONS, n=1)
+        remedy = f"Did you mean '{near[0]}'?" if near else f"The options are: {', '.join(OPTIONS)}."
+        raise UserError(f"target.options has no '{name}'", remedy)
+    option = OPTIONS[name]
+    if release < option.since:
+        raise UserError(f"TIDL {release} has no option '{name}'", f"Remove it, or use release {option.since} or later.")
+    for allowed in option.values:
+        # Hydra and YAML read a version such as 10_01_04_00 as a number.
+        if value in (allowed, str(allowed), int(allowed)):
+            return allowed
+    values = option.values
+    choices = f"{values[0]} to {values[-1]}" if isinstance(values, range) else " or ".join(map(str, values))
+    raise UserError(f"target.options.{name} is {value!r}", f"Set it to {choices}.")

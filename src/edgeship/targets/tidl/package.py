@@ -1,0 +1,76 @@
+"""The files that make a bundle a model-zoo package, which TI's board apps load."""
+
+from pathlib import Path
+from typing import Any
+
+import onnx_ir as ir
+import yaml
+
+from edgeship.frames.settings import picture_layouts
+from edgeship.graph.nodes import shape
+
+MODEL = "model/model.onnx"
+
+
+def write(
+    bundle: Path, graph: ir.Graph, recipe: dict[str, Any] | None, soc: str, task: str | None, class_names: list[str]
+) -> None:
+    """`recipe` is the first input's, as TI's apps feed no other."""
+    preprocess = _preprocess(shape(graph.inputs[0]), recipe)
+    task = task or _task(graph, preprocess["crop"])
+    arithmetic = recipe if recipe and not recipe["folded"] else {}
+    session = {
+        "session_name": "onnxrt",
+        "target_device": soc.upper(),
+        "model_folder": "model",
+        "model_path": MODEL,
+        "artifacts_folder": "artifacts",
+        "input_data_layout": preprocess["data_layout"],
+        "input_optimization": bool(recipe and recipe["folded"]),
+        "input_mean": arithmetic.get("mean"),
+        "input_scale": arithmetic.get("scale"),
+        "input_details": list(map(_details, graph.inputs)),
+        "output_details": list(map(_details, graph.outputs)),
+    }
+    metric = {"label_offset_pred": 0}
+    parameters = {"task_type": task, "preprocess": preprocess, "session": session, "postprocess": {}, "metric": metric}
+    if not class_names and task == "classification":
+        class_names = [f"class {index}" for index in range(max(shape(graph.outputs[0]), default=1))]
+    categories = [{"id": index, "name": name, "supercategory": name} for index, name in enumerate(class_names)]
+    dataset = {"info": {"description": "The model's classes, in the order of its output"}, "categories": categories}
+    for name, content in (("param.yaml", parameters), ("dataset.yaml", dataset)):
+        (bundle / name).write_bytes(yaml.safe_dump(content, sort_keys=False, default_flow_style=None).encode())
+
+
+def _preprocess(sizes: tuple[int, ...], recipe: dict[str, Any] | None) -> dict[str, Any]:
+    if recipe is None:
+        layout, (_, height, width) = next(iter(picture_layouts(list(sizes)).items()), ("nchw", (1, 1, 1, *sizes)[-3:]))
+        recipe = {"layout": layout, "height": height, "width": width, "channels": "rgb", "resize": None}
+    size = [recipe["height"], recipe["width"]]
+    keys = {
+        "resize": list(size),
+        "crop": size,
+        "data_layout": recipe["layout"].upper(),
+        "reverse_channels": recipe["channels"] == "bgr",
+    }
+    if recipe["resize"] == "crop":
+        grown = [round(side / recipe["crop_fraction"]) for side in size]
+        keys["resize"] = grown[0] if grown[0] == grown[1] else grown  # one number is the short side
+    elif recipe["resize"] == "letterbox":
+        keys["resize_with_pad"] = [True, "corner"] if recipe["pad_at"] == "corner" else True
+        keys["pad_color"] = [recipe["pad_value"]] * 3
+    return keys
+
+
+def _task(graph: ir.Graph, picture: list[int]) -> str:
+    """TI's apps decode only boxes that are already final, so a detector is never assumed."""
+    sizes = [size for size in shape(graph.outputs[0]) if size > 1]
+    if len(graph.outputs) == 1 and len(sizes) == 1:
+        return "classification"
+    is_class_map = len(graph.outputs) == 1 and sizes == picture and graph.outputs[0].dtype != ir.DataType.FLOAT
+    return "segmentation" if is_class_map else "other"
+
+
+def _details(value: ir.Value) -> dict[str, Any]:
+    assert value.dtype is not None
+    return {"name": value.name, "shape": list(shape(value)), "type": f"tensor({value.dtype.name.lower()})"}

@@ -1,0 +1,110 @@
+"""Finishes a prepared bundle. Run it with the Python that has TI's ONNX Runtime; it needs only NumPy besides."""
+
+import argparse
+import hashlib
+import json
+import os
+import shutil
+import sys
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from edgeship.errors import UserError
+from edgeship.targets.tidl.portable import artifacts
+from edgeship.targets.tidl.portable.compiler import compile_bundle, read_plan
+from edgeship.targets.tidl.portable.emulation import emulate
+from edgeship.targets.tidl.portable.standalone import import_bundle
+from edgeship.targets.tidl.portable.toolchain import LOG, Toolchain
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--tools", default=os.environ.get("TIDL_TOOLS_PATH"), help="TI's tidl_tools folder")
+    parser.add_argument("--time-limit", type=float, default=7200, help="seconds, for each run of TI's tools")
+    parser.add_argument("--max-error", type=float, default=0.5, help="of TI's emulator against the CPU")
+    parser.add_argument("--standalone", action="store_true", help="use tidl_model_import.out, for TIDL-RT")
+    arguments = parser.parse_args()
+    if not arguments.tools:
+        parser.error("give --tools, or set TIDL_TOOLS_PATH")
+    bundle = Path(__file__).resolve().parents[1]
+    log = bundle / "handover" / LOG
+    try:
+        manifest = _intact_manifest(bundle)
+        tools = str(Path(arguments.tools).absolute())
+        toolchain = Toolchain(tools, sys.executable, (), read_plan(bundle)["soc"], arguments.time_limit)
+        if arguments.standalone:
+            print(*import_bundle(toolchain, bundle, log), f"Imported into {bundle / 'tidlrt'}, and not run.", sep="\n")
+        elif manifest["status"] == "prepared":
+            print(*finish(toolchain, bundle, manifest, arguments.max_error), f"Compiled {bundle}.", sep="\n")
+        else:
+            print(f"{bundle} is compiled already.")
+    except (UserError, OSError) as error:
+        sys.exit(f"Failed: {error}" + (f"\nTI's log is {log}" if log.exists() else ""))
+
+
+def finish(toolchain: Toolchain, bundle: Path, manifest: dict[str, Any], max_error: float) -> list[str]:
+    """The manifest changes last, so a bundle that fails on the way stays `prepared`."""
+    findings = compile_bundle(toolchain, bundle, bundle / "handover" / LOG)
+    runtime = manifest["runtime"] | {"subgraphs": len(artifacts.subgraphs(bundle / "artifacts") or [])}
+    manifest = manifest | {"status": "compiled", "remaining": None, "runtime": runtime}
+    try:
+        outputs, error = _reference_outputs(toolchain, bundle, manifest)
+        if not error <= max_error:
+            raise UserError(
+                f"TI's emulator is {error:.2f} from the same model on the CPU (RMS error over spread)",
+                "Run edgeship with target.tools set, so that the accuracy gate judges it, or raise --max-error.",
+            )
+    except BaseException:
+        shutil.rmtree(bundle / "artifacts")
+        raise
+    for position, values in enumerate(outputs):
+        np.save(bundle / f"reference/output_{position}.npy", values)
+    added = [*bundle.glob("artifacts/*"), *bundle.glob("reference/output_*.npy")]
+    names = {*manifest["files"], *(path.relative_to(bundle).as_posix() for path in added if path.is_file())}
+    files = {name: _sha256(bundle / name) for name in sorted(names) if not name.startswith("handover/")}
+    finished = manifest | {"files": files, "emulation_error": error}
+    (bundle / "manifest.part").write_text(json.dumps(finished, indent=1) + "\n")
+    (bundle / "manifest.part").replace(bundle / "manifest.json")
+    return [*findings, f"TI's emulator is {error:.3f} from the CPU. The accuracy gate judged edgeship's simulation."]
+
+
+def _reference_outputs(toolchain: Toolchain, bundle: Path, manifest: dict[str, Any]) -> tuple[list[np.ndarray], float]:
+    import onnxruntime
+
+    names = [tensor["name"] for tensor in manifest["inputs"]]
+    frames = list(zip(*(np.load(bundle / f"reference/input_{position}.npy") for position in range(len(names)))))
+    frames = [tuple(map(np.asarray, frame)) for frame in frames]
+    answers = emulate(toolchain, bundle, (dict(zip(names, frame)) for frame in frames), manifest)
+    outputs = [np.stack(values) for values in zip(*(answer.values() for answer in answers))]
+    settings = onnxruntime.SessionOptions()
+    settings.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+    cpu = onnxruntime.InferenceSession(str(bundle / manifest["runtime"]["model"]), settings, ["CPUExecutionProvider"])
+    own_names = [tensor.name for tensor in cpu.get_inputs()]
+    expected = [np.stack(values) for values in zip(*(cpu.run(None, dict(zip(own_names, frame))) for frame in frames))]
+    return outputs, float(np.max([_error(wanted, found) for wanted, found in zip(expected, outputs)]))
+
+
+def _error(expected: np.ndarray, found: np.ndarray) -> float:
+    if expected.shape != found.shape:
+        return np.inf
+    if expected.dtype.kind != "f":
+        return float(np.mean(expected != found))
+    return float(np.sqrt(np.mean(np.square(expected - found, dtype=np.float64))) / (expected.std() or 1))
+
+
+def _intact_manifest(bundle: Path) -> dict[str, Any]:
+    manifest = dict(json.loads((bundle / "manifest.json").read_bytes()))
+    for name, digest in manifest["files"].items():
+        if not (bundle / name).is_file() or _sha256(bundle / name) != digest:
+            raise UserError(f"{name} is missing, or is not the file that was prepared", "Copy the bundle again.")
+    return manifest
+
+
+def _sha256(path: Path) -> str:
+    return hashlib.sha256(path.read_bytes()).hexdigest()
+
+
+if __name__ == "__main__":
+    main()
