@@ -1,6 +1,7 @@
 """A folder with a small model and frames, in which tests type what a user would."""
 
 import json
+import os
 import signal
 import subprocess
 import time
@@ -56,7 +57,8 @@ class Project:
         self.log = folder.with_name(f"{folder.name}.bodies")
         identity = {"NAME": "Test", "EMAIL": "test@example.com"}
         self.env = {f"GIT_{role}_{key}": value for role in ("AUTHOR", "COMMITTER") for key, value in identity.items()}
-        self.env |= {"PYTHONPATH": str(ROOT / "tests/pipeline/counting"), "BODY_LOG": str(self.log)} | env
+        search = [str(ROOT / "tests/pipeline/counting"), *filter(None, [os.environ.get("PYTHONPATH")])]
+        self.env |= {"PYTHONPATH": os.pathsep.join(search), "BODY_LOG": str(self.log)} | env
         folder.mkdir(parents=True, exist_ok=True)
         if filled:
             small_model(folder / "model.onnx")

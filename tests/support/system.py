@@ -11,6 +11,7 @@ import pytest
 
 ROOT = Path(__file__).resolve().parents[2]
 CACHE = Path(os.environ.get("EDGESHIP_TEST_CACHE", Path.home() / ".cache" / "edgeship-tests"))
+UNWANTED = ("PREFECT_API_URL", "PYTHONDONTWRITEBYTECODE")  # the second doubles the start-up of each command
 
 
 def unavailable(reason):
@@ -32,7 +33,7 @@ def free_port():
 
 def environment(**extra):
     """This environment's commands come first, and the developer's own Prefect server stays out of it."""
-    inherited = {name: value for name, value in os.environ.items() if name != "PREFECT_API_URL"}
+    inherited = {name: value for name, value in os.environ.items() if name not in UNWANTED}
     path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
     return inherited | {"PATH": path, "PREFECT_HOME": str(CACHE / "no-prefect-profile")} | extra
 
