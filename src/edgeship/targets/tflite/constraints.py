@@ -83,7 +83,7 @@ def _vector_product(node: ir.Node) -> str | None:
 def _average_window(node: ir.Node) -> str | None:
     both = sweeps(node)
     if pooling.counts_padding(node):
-        fits = all(sweep.after <= sweep.declared_after for sweep in both)
+        fits = all(sweep.overhang <= sweep.after for sweep in both)
     else:
         fits = not overhangs(*both) or all(s.is_same for s in both) or all(s.within_same for s in both)
     return None if fits else f"pads={attribute(node, 'pads')}, ceil_mode={attribute(node, 'ceil_mode', 0)}"

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from pathlib import Path
 from typing import Any, Callable, Dict  # noqa: UP035
 
@@ -39,8 +40,8 @@ def _armnn_problems() -> list[str]:
 def load(bundle: Path, manifest: dict[str, Any]) -> Infer:
     """A function from the source model's inputs to its outputs, both by name."""
     runtime = manifest["runtime"]
-    start = on_armnn if runtime["name"] == "armnn" else on_litert
-    return around(start(Path(bundle) / runtime["model"]), runtime)
+    model = Path(bundle) / runtime["model"]
+    return around(on_armnn(model) if runtime["name"] == "armnn" else on_litert(model, threads=os.cpu_count()), runtime)
 
 
 def around(infer: Infer, runtime: dict[str, Any]) -> Infer:
@@ -71,10 +72,10 @@ def _decode(results: dict[str, Any], port: dict[str, Any]) -> Any:
     return (values.astype(np.float32, order="C") - port["zero_point"]) * np.float32(port["scale"])
 
 
-def on_litert(model: Path, kernels: str = "AUTO") -> Infer:
+def on_litert(model: Path, kernels: str = "AUTO", threads: int | None = None) -> Infer:
     from ai_edge_litert.interpreter import Interpreter, OpResolverType
 
-    interpreter = Interpreter(str(model), experimental_op_resolver_type=OpResolverType[kernels])
+    interpreter = Interpreter(str(model), num_threads=threads, experimental_op_resolver_type=OpResolverType[kernels])
     interpreter.allocate_tensors()
     inputs = {detail["name"]: detail["index"] for detail in interpreter.get_input_details()}
     outputs = {detail["name"]: detail["index"] for detail in interpreter.get_output_details()}

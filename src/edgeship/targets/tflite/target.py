@@ -9,6 +9,7 @@ from importlib import metadata, util
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from edgeship import cores
 from edgeship.errors import UserError, missing_extra
 from edgeship.files import read_json
 from edgeship.quantize.schemes import SCHEMES, Scheme
@@ -51,7 +52,7 @@ class TFLite(Target):
         from edgeship.targets.tflite.runner import around, on_litert
 
         runtime = read_json(bundle / "manifest.json")["runtime"]
-        return map(around(on_litert(bundle / runtime["model"]), runtime), frames)
+        return map(around(on_litert(bundle / runtime["model"], threads=cores.available()), runtime), frames)
 
 
 TARGET = TFLite

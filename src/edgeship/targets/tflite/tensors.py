@@ -165,8 +165,13 @@ def padded(x: Tensor, pads: Sequence[tuple[int, int]], fill: float = 0.0) -> Ten
         return x
     if x.quant.steps(fill) == x.quant.zero_point:
         return apply("PAD", [x, integers(pads)], [size + sum(pad) for size, pad in zip(x.shape, pads)], x.quant)
-    # Arm NN misreads PADV2's fill value, so constant borders are joined on instead.
+    return bordered(x, pads, fill)  # Arm NN misreads PADV2's fill value
+
+
+def bordered(x: Tensor, pads: Sequence[tuple[int, int]], fill: float = 0.0) -> Tensor:
+    """Padded by joining constants on."""
     quant = x.quant
+    assert quant
     for axis, pad in enumerate(pads):
         first, last = (literal(np.full(resized(x.shape, axis, size), quant.steps(fill)), quant) for size in pad)
         x = joined([part for part in (first, x, last) if part.shape[axis]], axis)
@@ -177,6 +182,15 @@ def edge_padded(x: Tensor, pads: Sequence[tuple[int, int]]) -> Tensor:
     for axis, (before, after) in enumerate(pads):
         first, last = (sliced(x, {axis: range(index, index + 1)}) for index in (0, x.shape[axis] - 1))
         x = joined([first] * before + [x] + [last] * after, axis)
+    return x
+
+
+def repeated(x: Tensor, shape: Shape) -> Tensor:
+    """Broadcast, for an operator that does not do so itself."""
+    if x.data is not None:
+        return literal(np.broadcast_to(x.data, shape), x.quant)
+    for axis, size in enumerate(shape):
+        x = joined([x] * (size // x.shape[axis]), axis)
     return x
 
 

@@ -97,5 +97,7 @@ def _armnn_faults(code: int, inputs: list[Any], output: Any, options: Any) -> It
         yield "Arm NN ignores half-pixel centres"
     if op == "MEAN" and _quant(inputs[0]) != _quant(output):
         yield "Arm NN's result is wrong when the scale changes"
+    if op == "PRELU" and _quant(inputs[0]) != _quant(output):
+        yield "Arm NN cannot change the scale here"
     if op == "CONV_2D" and inputs[0].shape[3] != inputs[1].shape[3]:
         yield "Arm NN has no grouped convolution"

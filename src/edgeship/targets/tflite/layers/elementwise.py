@@ -129,7 +129,12 @@ def leaky_relu(layer: Layer) -> View:
 
 def prelu(layer: Layer) -> View:
     view, slope = aligned(layer)
-    return view.holding(_binary("PRELU", view.tensor, slope.tensor, layer.quant))
+    x = view.tensor
+    if not layer.armnn:
+        return view.holding(_binary("PRELU", x, slope.tensor, layer.quant))
+    # Arm NN's PRELU cannot change the scale. One of these two halves is always zero, so each value rounds once.
+    below = _binary("MUL", _clamped(x, -inf, 0.0), slope.tensor, layer.quant)
+    return view.holding(_binary("ADD", _clamped(x, 0.0, inf), below, layer.quant))
 
 
 def gelu(layer: Layer) -> View:

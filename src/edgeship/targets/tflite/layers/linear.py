@@ -20,10 +20,11 @@ from edgeship.targets.tflite.tensors import (
     joined,
     literal,
     padded,
+    repeated,
     reshaped,
     sliced,
 )
-from edgeship.targets.tflite.windows import SAME, VALID, Sweep, borders, overhangs, strides, sweeps
+from edgeship.targets.tflite.windows import SAME, VALID, Sweep, borders, overhangs, safe_to_fold, strides, sweeps
 
 POINTWISE = {"padding": VALID, "strideH": 1, "strideW": 1}
 
@@ -47,6 +48,8 @@ def convolution(layer: Layer) -> View:
     same = overhangs(rows, columns) and rows.is_same and columns.is_same
     if not same:
         x = padded(x, borders(rows, columns))
+    if layer.armnn:
+        x = safe_to_fold(x, rows, columns)
     options: dict[str, Any] = strides(rows, columns) | {
         "padding": SAME if same else VALID,
         "dilationHFactor": rows.dilation,
@@ -82,10 +85,10 @@ def transposed_convolution(layer: Layer) -> View:
     same = all(_is_same_transposed(sweep) for sweep in (rows, columns))
     if not same:
         # The whole result is computed and then cropped. Output padding beyond it comes from extra rows of zeros.
-        extra = [max(0, -(-(s.before + s.steps - _whole(s)) // s.stride)) for s in (rows, columns)]
+        extra = [max(0, -(-(s.before + s.out - _whole(s)) // s.stride)) for s in (rows, columns)]
         x = padded(x, [(0, 0), (0, extra[0]), (0, extra[1]), (0, 0)])
         shape = (shape[0], _whole(replace(rows, size=x.shape[1])), _whole(replace(columns, size=x.shape[2])), shape[3])
-        crop = {axis: range(s.before, s.before + s.steps) for axis, s in ((1, rows), (2, columns))}
+        crop = {axis: range(s.before, s.before + s.out) for axis, s in ((1, rows), (2, columns))}
     bias = _bias(layer, x, scales, layer.real(2, np.zeros(len(weights))))
     inputs = [integers(shape), literal(kernel, scales=scales), x, bias]
     options = strides(rows, columns) | {"padding": SAME if same else VALID}
@@ -97,7 +100,7 @@ def _whole(sweep: Sweep) -> int:
 
 
 def _is_same_transposed(sweep: Sweep) -> bool:
-    return sweep.steps == sweep.size * sweep.stride and sweep.before == (sweep.reach - sweep.stride) // 2
+    return sweep.out == sweep.size * sweep.stride and sweep.before == (sweep.reach - sweep.stride) // 2
 
 
 def batch_normalisation(layer: Layer) -> View:
@@ -129,8 +132,10 @@ def matmul(layer: Layer) -> View:
     if not is_constant(layer.node.inputs[1]) or layer.real(1).ndim != 2:
         rank = max(len(layer.shape), 3)
         left, right = (layer.view(index).with_rank(rank).stored() for index in (0, 1))
-        product = apply("BATCH_MATMUL", [left, right], (1,) * (rank - len(layer.shape)) + layer.shape, layer.quant)
-        return View.plain(reshaped(product, layer.shape))
+        shape = (1,) * (rank - len(layer.shape)) + layer.shape
+        if layer.armnn:
+            left, right = (repeated(x, shape[:-2] + x.shape[-2:]) for x in (left, right))
+        return View.plain(reshaped(apply("BATCH_MATMUL", [left, right], shape, layer.quant), layer.shape))
     weights, scales = layer.weights(1)
     if adder := bias_adder(layer):
         bias = adder.real(1 if adder.node.inputs[0] is layer.node.outputs[0] else 0)

@@ -9,7 +9,7 @@ from edgeship.graph.nodes import attribute, constant, operand, shape
 from edgeship.targets.tflite.layout import View
 from edgeship.targets.tflite.qdq import Layer
 from edgeship.targets.tflite.tensors import Quant, Tensor, apply, filled, integers, padded, reshaped, resized, sliced
-from edgeship.targets.tflite.windows import SAME, VALID, borders, overhangs, strides, sweeps
+from edgeship.targets.tflite.windows import SAME, VALID, borders, overhangs, safe_to_fold, strides, sweeps
 
 SUMS = {"GlobalAveragePool": "MEAN", "ReduceMean": "MEAN", "ReduceSum": "SUM"}
 EXTREMES = {"GlobalMaxPool": "REDUCE_MAX", "ReduceMax": "REDUCE_MAX", "ReduceMin": "REDUCE_MIN"}
@@ -30,6 +30,7 @@ def pool(layer: Layer) -> View:
         return layer.from_image(apply(op, [x], layer.image_shape, x.quant, padding=SAME, **options))
     if op == "MAX_POOL_2D" or zeros or not overhangs(rows, columns):
         x = padded(x, borders(rows, columns), 0.0 if zeros else -inf)
+        x = safe_to_fold(x, rows, columns) if layer.armnn else x
         return layer.from_image(apply(op, [x], layer.image_shape, x.quant, padding=VALID, **options))
     assert rows.within_same and columns.within_same
     everywhere = apply(op, [x], x.shape, x.quant, padding=SAME, **options | {"strideH": 1, "strideW": 1})
