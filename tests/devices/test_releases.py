@@ -88,6 +88,16 @@ def test_a_changed_runtime_is_verified_again(device, tmp_path):
     assert len(held(device.root)) == 2
 
 
+def test_a_runtime_in_its_own_process_is_measured_and_watched(device):
+    worker = "import sqlite3, time; held = b'x' * 200_000_000; print(flush=True); time.sleep(600)"
+    start = f"__import__('subprocess').Popen([{sys.executable!r}, '-c', {worker!r}], stdout=-1)"
+    result = device.deploy(
+        1, env={"FAULT": f"if not hasattr(os, 'kept'): os.kept = {start}; os.kept.stdout.readline()"}
+    )
+    record = json.loads((device.root / "records" / f"{result['release']}.json").read_text())
+    assert result["peak_mb"] > 200 and any("sqlite" in path for path in record["runtime_files"])
+
+
 def test_a_deployed_release_costs_no_numpy_on_either_side(device, tmp_path):
     spy = device.spy("if event == 'import' and args[0] == 'numpy' and os.path.exists(FLAG): os._exit(3)")
     device.deploy(1, python=spy)

@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
+import contextlib
 import hashlib
 import os
+import re
+import resource
 import sys
 from pathlib import Path
 from typing import Any
@@ -31,10 +34,17 @@ def free_bytes(folder: Path) -> int:
 
 
 def loaded_files() -> list[str]:
-    """This process's modules and shared libraries: after an inference, they are the runtime."""
+    """The modules and shared libraries in use: after an inference, they are the runtime."""
     modules = [getattr(module, "__dict__", {}).get("__file__") for module in list(sys.modules.values())]
-    libraries = [line.split(None, 5)[-1] for line in _read("/proc/self/maps").splitlines() if ".so" in line]
+    maps = "\n".join(_read(f"/proc/{pid}/maps") for pid in ["self", *_helpers()])
+    libraries = [line.split(None, 5)[-1] for line in maps.splitlines() if ".so" in line]
     return sorted({path for path in modules + libraries if isinstance(path, str)})
+
+
+def peak_bytes() -> int:
+    own = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
+    statuses = "\n".join(_read(f"/proc/{pid}/status") for pid in _helpers())
+    return own + 1024 * sum(map(int, re.findall(r"^VmHWM:\s*(\d+)", statuses, re.MULTILINE)))
 
 
 def fingerprint(files: list[str]) -> str:
@@ -47,6 +57,16 @@ def fingerprint(files: list[str]) -> str:
         [_stamp(path) for path in [*sys.path, *files]],
     ]
     return hashlib.sha256(ascii(state).encode()).hexdigest()
+
+
+def _helpers() -> list[int]:
+    """The others in this process's group. A runner may keep its runtime in a process of its own."""
+    found = []
+    for pid in (int(path.name) for path in Path("/proc").glob("[0-9]*")):
+        with contextlib.suppress(OSError):
+            if pid != os.getpid() and os.getpgid(pid) == os.getpgrp():
+                found.append(pid)
+    return found
 
 
 def _stamp(path: str) -> tuple[object, ...]:

@@ -3,14 +3,13 @@
 from __future__ import annotations
 
 import os
-import resource
 import sys
 import time
 import types
 from pathlib import Path
 from typing import Any, Callable
 
-from edgeship.devices.agent.machine import loaded_files
+from edgeship.devices.agent.machine import loaded_files, peak_bytes
 from edgeship.devices.agent.manifest import reference
 from edgeship.devices.agent.wire import Refused
 
@@ -51,7 +50,7 @@ def verify(folder: Path, manifest: dict[str, Any]) -> dict[str, Any]:
 
     # Copied, because a runtime may hand out the same buffer every time.
     answers = [{name: np.array(values) for name, values in timed(frame).items()} for frame in frames]
-    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
+    peak = peak_bytes()
     error = _worst_error(answers, _references(folder, manifest, "output"), manifest["tolerance"])
     del seconds[0]  # the first run allocates and warms caches
     _repeat(timed, frames, seconds)
