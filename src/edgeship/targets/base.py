@@ -92,6 +92,10 @@ class Target:
         """The state of the target's own tools. May raise UserError."""
         return iter(())
 
+    def runtime_wanted(self) -> dict[str, Any] | None:
+        """As much of `Built.runtime` as the runner's `problems` reads, or None if only a build can tell."""
+        return {"name": self.name}
+
     def runner(self) -> Path:
         """The file that ships in the bundle and runs it on a device."""
         return Path(str(sys.modules[type(self).__module__].__file__)).with_name("runner.py")

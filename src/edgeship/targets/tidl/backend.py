@@ -7,14 +7,13 @@ import shutil
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-import onnx_ir as ir
-
 from edgeship import errors
 from edgeship.errors import UserError
 from edgeship.files import read_json, write_json
+from edgeship.graph.files import load
 from edgeship.quantize.schemes import Scheme
 from edgeship.targets.base import Build, Built
-from edgeship.targets.tidl import importer_config, package, runner
+from edgeship.targets.tidl import importer_config, package, qdq, runner
 from edgeship.targets.tidl.handover import HandOver, hand_over
 from edgeship.targets.tidl.options import in_full
 from edgeship.targets.tidl.portable import artifacts, compile, compiler
@@ -30,12 +29,18 @@ TOLERANCE = 0.01  # TI says that a board matches its emulator exactly; nodes on 
 def build(target: Tidl, job: Build) -> Built:
     record = read_json(job.quantized / "quantize.json")
     imported = read_json(job.imported / "import.json")
-    obstacle = _obstacle_to_qdq(target, job.scheme, record)
+    ready_made = "DequantizeLinear" in imported["layers_after"]
+    obstacle = None if ready_made else _obstacle_to_qdq(target, job.scheme, record)
     if obstacle and target.handover == "qdq":
         raise UserError(f"A QDQ model cannot be handed over: {obstacle}", "Leave target.handover unset.")
     as_qdq = not obstacle
     choices = [job.quantized / "quantized.onnx"] if as_qdq else [job.quantized / "equalised.onnx"]
-    model = ir.load(next((path for path in choices if path.exists()), job.imported / "float.onnx"))
+    model = load(next((path for path in choices if path.exists()), job.imported / "float.onnx"))
+    if ready_made and (breach := next(qdq.breaches(model.graph, target.soc()), None)):
+        raise UserError(
+            f"The model is quantised already, in a way that {target.name} cannot take: {breach}",
+            "Give the float model, and edgeship quantises it by this SoC's rules.",
+        )
     carried = record if job.scheme and not as_qdq else None
     given = hand_over(model, target.release, imported["graph"], carried, job.calibration[0])
     plan = _plan(target, job, given, imported, as_qdq)
@@ -45,7 +50,7 @@ def build(target: Tidl, job: Build) -> Built:
     if given.float_tail:
         names = ", ".join(given.float_tail[:5])
         findings.append(f"{names} join parts of an output in float, to keep their accuracy, and so run on Arm.")
-    runtime = {"name": "tidl", "model": package.MODEL, "soc": plan["soc"], "release": target.release}
+    runtime = target.runtime_wanted() | {"model": package.MODEL}
     toolchain = target.toolchain()
     if toolchain is None:
         remaining = (
@@ -75,7 +80,7 @@ def _obstacle_to_qdq(target: Tidl, scheme: Scheme | None, record: dict[str, Any]
 
 def _route(scheme: Scheme | None, obstacle: str | None) -> str:
     if obstacle is None:
-        return "TI's compiler is given the QDQ model, with edgeship's scales and integer weights."
+        return "TI's compiler is given the QDQ model, with its scales and integer weights."
     if scheme is None:
         return "TI's compiler is given the float model, and quantises it by its own calibration."
     return (
@@ -112,11 +117,13 @@ def _plan(target: Tidl, job: Build, given: HandOver, imported: dict[str, Any], a
 
 def _options(target: Tidl, job: Build, given: HandOver, as_qdq: bool) -> dict[str, Any]:
     scheme = job.scheme
-    asymmetric = target.soc().per_channel and (as_qdq or scheme is None or scheme.asymmetric)
+    per_channel = target.soc().per_channel
+    power_of_two = (scheme and scheme.power_of_two) or (as_qdq and not per_channel)
+    asymmetric = per_channel and (as_qdq or scheme is None or scheme.asymmetric)
     options: dict[str, Any] = {
         "add_data_convert_ops": 3,
         "prequantized_model": int(as_qdq),
-        "quantization_scale_type": 1 if scheme and scheme.power_of_two else 4 if asymmetric else 0,
+        "quantization_scale_type": 1 if power_of_two else 4 if asymmetric else 0,
         "calibration_frames": len(job.calibration),
         "calibration_iterations": 1 if as_qdq else 10,
         "accuracy_level": 0 if as_qdq else 9 if scheme else 1,

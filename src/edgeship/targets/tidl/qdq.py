@@ -1,4 +1,6 @@
-"""Where TIDL wants Q/DQ pairs. These edits change no result."""
+"""What TIDL asks of a QDQ model."""
+
+from collections.abc import Iterator
 
 import numpy as np
 import onnx_ir as ir
@@ -6,13 +8,42 @@ import onnx_ir as ir
 from edgeship.graph.edit import Builder, set_input
 from edgeship.graph.nodes import constant, operand, sole_reader
 from edgeship.quantize.schemes import SHAPE_ONLY
+from edgeship.targets.tidl.schemes import PER_TENSOR_WEIGHTS, SYMMETRIC
+from edgeship.targets.tidl.socs import Soc
 
 PAIR = ("QuantizeLinear", "DequantizeLinear")
 FUSES_RELU = ("Conv", "ConvTranspose", "BatchNormalization", "Add", "Sub", "Mul", "Div")
 
 
+def breaches(graph: ir.Graph, soc: Soc) -> Iterator[str]:
+    """Where a model that was quantised elsewhere breaks the SoC's rules."""
+    for node in graph:
+        if node.op_type == "DequantizeLinear" and (breach := _breach(node, soc)):
+            yield f"'{node.outputs[0].name}' {breach}"
+
+
+def _breach(node: ir.Node, soc: Soc) -> str | None:
+    integers, scale, zero = node.inputs[0], constant(node.inputs[1]), constant(operand(node, 2))
+    assert integers is not None and integers.dtype is not None
+    if integers.dtype == ir.DataType.INT32:  # a bias, whose scale follows from the others
+        return None
+    if scale is None or integers.dtype.bitwidth != 8:
+        return "is not 8-bit with a constant scale"
+    quantize = integers.producer()
+    source = integers if quantize is None or quantize.inputs[0] is None else quantize.inputs[0]
+    is_weight = source.const_value is not None
+    neighbours = {other.op_type for other in (source.producer(), *node.successors()) if other}
+    if scale.size > 1 and not (soc.per_channel and is_weight and neighbours.isdisjoint(PER_TENSOR_WEIGHTS)):
+        return "has a scale for each channel"
+    if not soc.per_channel and (np.frexp(scale)[0] != 0.5).any():
+        return "has a scale that is not a power of two"
+    is_kernel = is_weight and not neighbours.isdisjoint(("Conv", "Gemm", "MatMul"))
+    symmetric = not soc.per_channel or is_kernel or source.is_graph_input() or not neighbours.isdisjoint(SYMMETRIC)
+    return "has a zero point where it must be symmetric" if symmetric and zero is not None and zero.any() else None
+
+
 def fit_activations(graph: ir.Graph) -> None:
-    """Only a Relu, and only after some layers, may go without a pair before it."""
+    """Only a Relu, and only after some layers, may go without a pair before it. This changes no result."""
     for node in [node for node in graph if node.op_type in ("Relu", "Clip")]:
         assert node.inputs[0] is not None
         before, after = node.inputs[0].producer(), sole_reader(node.outputs[0])

@@ -38,7 +38,7 @@ def add_clips(graph: ir.Graph, ranges: dict[str, list[float]], on_arm: Collectio
                 set_input(node, index, np.array(bound if old is None else tighter(bound, old.item()), np.float32))
         elif node.op_type in MERGES_A_CLIP and not _activation_after(output):
             copy = build.op(node.op_type, *node.inputs, **attributes_of(node))
-            build.replace(build.op("Clip", copy, float(low), float(high)), name=node.name)
+            build.replace(build.op("Clip", copy, float(low), float(high)), keep=(copy, node))
 
 
 def _activation_after(value: ir.Value) -> ir.Value | None:

@@ -20,7 +20,7 @@ def spell_out(graph: ir.Graph, release: str) -> None:
             continue
         if (error := region_error([node], node.outputs, build.nodes, [result])) > TOLERANCE:
             raise RuntimeError(f"Spelling out {node.name} changed its output by {error}")
-        build.replace(result, name=node.name)
+        build.replace(result, keep=(build.nodes[0].outputs[0], node))
 
 
 def _gelu(build: Builder, node: ir.Node) -> ir.Value:

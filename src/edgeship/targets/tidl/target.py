@@ -80,6 +80,9 @@ class Tidl(Target):
         settings = {"options": self.options, "handover": self.handover, "task": self.task, "deny": self.deny}
         return self.profile_key() | settings | {"tools": toolchain and toolchain.identity()}
 
+    def runtime_wanted(self) -> dict[str, Any]:
+        return {"name": "tidl", "soc": self.soc().ti_name, "release": self.release}
+
     def runs_here(self) -> bool:
         return False
 

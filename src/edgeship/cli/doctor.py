@@ -1,0 +1,63 @@
+"""`edgeship doctor`: the libraries, the target's own tools and the device, before a run needs them."""
+
+import importlib
+import platform
+from collections.abc import Callable, Iterator
+from pathlib import Path
+
+from edgeship.devices import rollout
+from edgeship.errors import UserError
+from edgeship.pipeline.config import Config
+from edgeship.report.terminal import columns
+from edgeship.targets.base import Check
+
+LIBRARIES = ("numpy", "scipy", "onnx", "onnx_ir", "onnxruntime", "PIL")
+
+
+def doctor(config: Config) -> int:
+    checks = [
+        *_libraries(),
+        *_guarded(f"target={config.target.name}", config.target.checks),
+        *_guarded("device", lambda: _devices(config)),
+    ]
+    print(columns([[check.verdict, check.subject, check.found] for check in checks]))
+    failed = sum(check.verdict == "fail" for check in checks)
+    print(f"\n{failed} check(s) failed." if failed else "\nNo check failed.")
+    return 1 if failed else 0
+
+
+def _guarded(subject: str, checks: Callable[[], Iterator[Check]]) -> Iterator[Check]:
+    """One failure must not hide the checks after it."""
+    try:
+        yield from checks()
+    except UserError as error:
+        yield Check(subject, str(error), "fail")
+
+
+def _libraries() -> Iterator[Check]:
+    """Each is really imported: a library can be installed and still not load."""
+    versions = [f"Python {platform.python_version()}"]
+    for name in LIBRARIES:
+        try:
+            versions.append(f"{name} {importlib.import_module(name).__version__}")
+        except Exception as error:  # a broken native library raises what it likes
+            yield Check(name, f"does not load: {error}. Install edgeship again, in an environment of its own.", "fail")
+    yield Check("libraries", ", ".join(versions))
+
+
+def _devices(config: Config) -> Iterator[Check]:
+    target, device = config.target, config.device
+    if device.kind == "none" or (device.kind != "ssh" and not target.runs_here()):
+        yield Check("device", "none. To check a board, add device=ssh device.host=NAME.", "note")
+        return
+    runtime = target.runtime_wanted()
+    manifest = None if runtime is None else {"target": target.name, "runtime": runtime}
+    for result in rollout.inspect(device, Path.cwd(), target.runner(), manifest):
+        subject = f"device {result['host']}"
+        if "python" in result:
+            machine = f"{result['model'] or result['machine']}{' (emulated)' if result['emulated'] else ''}"
+            yield Check(subject, f"{machine}, Python {result['python']}, {result['free_mb']:.0f} MB free")
+        if not result["ok"]:
+            yield Check(subject, result["error"], "fail")
+        elif manifest is None:
+            yield Check(subject, "its runtime is checked on deployment, against the bundle", "note")

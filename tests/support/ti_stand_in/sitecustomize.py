@@ -1,0 +1,131 @@
+"""A stand-in for TI's ONNX Runtime, which is closed and cannot be installed from a registry.
+
+With this folder on PYTHONPATH, stock ONNX Runtime gains TI's two providers. They hold the caller to the call sequence
+that TI documents and write the files that it describes, but compute on the CPU. It says nothing of what TI's compiler
+accepts, or of its accuracy. The JSON in TI_STAND_IN makes it misbehave.
+"""
+
+import hashlib
+import json
+import os
+import signal
+import subprocess
+import time
+from pathlib import Path
+
+import onnxruntime
+
+ACT = json.loads(os.environ.get("TI_STAND_IN", "{}"))
+COMPILE, EXECUTE, CPU = "TIDLCompilationProvider", "TIDLExecutionProvider", "CPUExecutionProvider"
+StockSession = onnxruntime.InferenceSession
+
+
+def say(text):
+    """Native code writes to the descriptor, past Python's streams."""
+    os.write(1, f"{text}\n".encode())
+
+
+def misbehave(how):
+    if how == "crash":
+        os.kill(os.getpid(), signal.SIGSEGV)
+    if how == "hang":
+        helper = subprocess.Popen(["sleep", "600"])
+        say(f"helper process {helper.pid}")
+        time.sleep(600)
+    if how == "raise":
+        raise RuntimeError("TIDL gave up")
+
+
+class Session:
+    def __init__(self, model, settings=None, providers=(CPU,), provider_options=({},)):
+        self.cpu = StockSession(model, settings, providers=[CPU])
+        self.provider, self.options = providers[0], provider_options[0]
+        self.runs = self.subgraphs = 0
+        if self.provider == CPU:
+            return
+        assert list(providers[1:]) == [CPU] and len(provider_options) == 2
+        assert settings.graph_optimization_level == onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+        assert os.environ["TIDL_RT_ONNX_VARDIM"] == "1"
+        assert all(type(value) in (int, float, str) for value in self.options.values())
+        self.folder = Path(self.options["artifacts_folder"])
+        self.stamp = hashlib.sha256(Path(model).read_bytes()).digest()
+        if self.provider == COMPILE:
+            self.partition(model)
+        else:
+            self.load()
+
+    def __getattr__(self, name):
+        return getattr(self.cpu, name)
+
+    def get_providers(self):
+        return [CPU] if ACT.get("no_provider") else [self.provider, CPU]
+
+    def partition(self, model):
+        import onnx
+
+        tools = self.options["tidl_tools_path"]
+        assert tools in os.environ["LD_LIBRARY_PATH"].split(":") and Path(tools, "device_config.cfg").exists()
+        assert self.folder.is_dir() and not any(self.folder.iterdir())
+        say(f"|   TIDL Tools Version   |   {ACT.get('version', '11_00_06_00')}   |")
+        nodes = onnx.load(model).graph.node
+        quantised = any(node.op_type == "QuantizeLinear" for node in nodes)
+        assert quantised == self.options.get("advanced_options:prequantized_model", 0)
+        denied = set(filter(None, self.options.get("deny_list:layer_name", "").split(",")))
+        wide = set(filter(None, self.options.get("advanced_options:output_feature_16bit_names_list", "").split(",")))
+        assert denied <= {node.name for node in nodes} and wide <= {name for node in nodes for name in node.output}
+        groups = [[]]
+        for index, node in enumerate(nodes):
+            if node.name in denied or node.op_type in ACT.get("refuses", ()):
+                groups.append([])
+            else:
+                groups[-1].append(index)
+                misbehave(ACT.get("nodes", {}).get(node.name))
+        groups = [group for group in groups if any("uantizeLinear" not in nodes[index].op_type for index in group)]
+        self.subgraphs = len(groups)
+        numbers = [len(groups), *(number for group in groups for number in (len(group), *group))]
+        (self.folder / "allowedNode.txt").write_text("".join(f"{number}\n" for number in numbers))
+        (self.folder / "onnxrtMetaData.txt").write_text(f"numGraphNodes={len(nodes)}\n")
+        (self.folder / "tempDir").mkdir()
+        (self.folder / "tempDir" / "graphvizInfo.txt").write_text(f"{self.folder}\n")
+        say(f"artifacts_folder = {self.folder}")
+
+    def write_network(self):
+        for index in range(self.subgraphs):
+            for suffix in ("tidl_net.bin", "tidl_io_1.bin")[: ACT.get("files", 2)]:
+                (self.folder / f"subgraph_{index}_{suffix}").write_bytes(b"" if ACT.get("empty") else self.stamp)
+        say(ACT.get("says", ""))
+        say("======== Subgraph Compiled Successfully ========")
+
+    def load(self):
+        say(" 0.3s:  VX_ZONE_ERROR:Enabled")
+        networks = list(self.folder.glob("*_tidl_net.bin"))
+        assert all(path.read_bytes() == self.stamp for path in networks), "this is not the model that was compiled"
+        self.subgraphs = 0 if ACT.get("falls_back") else len(networks)
+        say(ACT.get("emulator_says", ""))
+
+    def run(self, names, feed):
+        self.runs += 1
+        outputs = self.cpu.run(names, feed)
+        if self.provider == COMPILE:
+            misbehave(ACT.get("frames", {}).get(str(self.runs)))
+            if self.runs == self.options["advanced_options:calibration_frames"]:
+                self.write_network()
+        elif self.provider == EXECUTE:
+            outputs = [values * 0 if ACT.get("zeros") else values for values in outputs]
+            if ACT.get("six_axes"):
+                outputs = [values.reshape((1,) * (6 - values.ndim) + values.shape) for values in outputs]
+        return outputs
+
+    def get_TI_benchmark_data(self):
+        phases = [f"{phase}_{edge}" for phase in ("copy_in", "proc", "copy_out") for edge in ("start", "end")]
+        stamps = [f"ts:subgraph_{index}_{phase}" for index in range(self.subgraphs) for phase in phases]
+        return dict.fromkeys(["ts:run_start", "ts:run_end", *stamps], 1)
+
+
+if ACT.get("exit"):
+    import atexit
+
+    atexit.register(misbehave, ACT["exit"])
+onnxruntime.InferenceSession = Session
+onnxruntime.get_available_providers = lambda: [EXECUTE, COMPILE, CPU]
+onnxruntime.__version__ = ACT.get("runtime", "1.15.0")
