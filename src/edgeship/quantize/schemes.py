@@ -35,6 +35,9 @@ class Scheme:
     )
     fused_activations: tuple[str, ...] = ("Relu", "Clip")  # no Q/DQ between one of `fuses` and one of these
     fused_silu: bool = False  # no Q/DQ between the Sigmoid and the Mul of x * Sigmoid(x)
+    activation_products: str = "any"  # a product of two activations is "symmetric", or "signed" (never uint8) too
+    splits_gates: bool = True  # x * gate(x) may gain a per-channel Mul, so that x can be equalised
+    biased_products: bool = False  # a MatMul and its bias may become one Gemm between two Reshapes
 
 
 SCHEMES = {

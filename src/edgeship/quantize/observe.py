@@ -1,0 +1,143 @@
+"""The one float pass over the frames: each channel's extremes and mean, and samples of each layer's output."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from math import prod
+
+import numpy as np
+import onnx_ir as ir
+
+from edgeship.errors import UserError
+from edgeship.graph.nodes import shape, sole_reader
+from edgeship.graph.runtime import Feed
+from edgeship.progress import track
+from edgeship.quantize.grid import Range
+from edgeship.quantize.layers import Layer, layers_of
+from edgeship.quantize.placement import clamp_of, windows
+from edgeship.quantize.sketch import Sketch, feed_for, traced
+from edgeship.quantize.tensors import Channels, activations, name
+from edgeship.quantize.workers import Workers
+
+SLOTS = 64  # further frames share a slot with earlier ones, so that memory does not grow with their number
+HELD_BYTES = 400 << 20  # for the 8-bit activations of the frames on which layers are solved
+SAMPLE_VALUES = 40_000_000  # over all layers' outputs
+
+
+@dataclass
+class Seen:
+    low: np.ndarray  # slots x channels
+    high: np.ndarray
+    mean: np.ndarray  # channels
+
+    @property
+    def peaks(self) -> np.ndarray:
+        return np.maximum(self.high.max(0), -self.low.min(0))
+
+    def times(self, factors: np.ndarray) -> Seen:
+        return Seen(self.low * factors, self.high * factors, self.mean * factors)
+
+    def within(self, window: Range) -> Seen:
+        return Seen(np.clip(self.low, *window), np.clip(self.high, *window), self.mean)
+
+
+@dataclass
+class Samples:
+    positions: np.ndarray  # frames x samples
+    values: np.ndarray  # channels x frames x samples
+
+
+@dataclass
+class Observations:
+    seen: dict[str, Seen]  # by tensor
+    samples: dict[str, Samples]  # by layer
+    sampled_frames: list[int]
+
+
+def observe(model: ir.Model, frames: Sequence[Feed], workers: Workers, sample: bool) -> Observations:
+    graph = model.graph
+    channels, sketch, values = Channels(graph), traced(model), activations(graph)
+    # What only a Relu reads is known from the Relu's output, and measuring it would stop the runtime fusing the two.
+    clamped = {value: reader.outputs[0] for value in values if (reader := sole_reader(value)) and clamp_of(reader)}
+    measured = [value for value in values if value not in clamped]
+    reductions = zip(*(_reductions(sketch, value, channels) for value in measured))
+    summaries = [sketch.op("Concat", *parts, axis=0) for parts in reductions]
+    chosen = _sampled_frames(values, len(frames)) if sample else []
+    layers = layers_of(graph) if sample else []
+    samples = _empty_samples(layers, len(chosen))
+    runner = sketch.session([*summaries, *(name(layer.result) for layer in layers)])
+
+    def look(index: int) -> list[np.ndarray]:
+        results = runner.run(None, feed_for(runner, frames[index]))
+        if index in chosen:
+            slot = chosen.index(index)
+            for layer, result in zip(layers, results[3:]):
+                kept = samples[name(layer.node)]
+                kept.values[:, slot] = layer.by_channel(result).take(kept.positions[slot], 1)
+        return results[:3]
+
+    ends = np.cumsum([channels.count(value) for value in measured])
+    lows = np.full((min(len(frames), SLOTS), ends[-1]), np.inf, np.float32)
+    highs, total = -lows, np.zeros(ends[-1])
+    results = workers.each(look, range(len(frames)))
+    for index, (low, high, mean) in enumerate(track(results, "Measuring ranges", len(frames))):
+        np.minimum(lows[index % SLOTS], low, out=lows[index % SLOTS])
+        np.maximum(highs[index % SLOTS], high, out=highs[index % SLOTS])
+        total += mean
+    means = (total / len(frames)).astype(np.float32)
+    parts = (np.split(table, ends[:-1], -1) for table in (lows, highs, means))
+    window = windows(graph)
+    seen = {name(value): _checked(value, Seen(*rows).within(window[value])) for value, *rows in zip(measured, *parts)}
+    for value in reversed(clamped):
+        seen[name(value)] = seen[name(clamped[value])]
+    return Observations(seen, samples, chosen)
+
+
+def _reductions(sketch: Sketch, value: ir.Value, channels: Channels) -> list[str]:
+    before, count, after = channels.split(value)
+    producer = value.producer()
+    bounds = clamp_of(producer) if producer else None
+    never_negative = bounds is not None and bounds[0] == 0
+    if before == 1 and len(shape(value)) == 4 and channels.axis(value) == 1:
+        # Pooling has faster kernels than the general reductions have.
+        high, mean = (sketch.op(op, value) for op in ("GlobalMaxPool", "GlobalAveragePool"))
+        low = None if never_negative else sketch.op("ReduceMin", value, [2, 3])
+    else:
+        table = sketch.op("Reshape", value, [before, count, after])
+        low, high, mean = (sketch.op(op, table, [0, 2]) for op in ("ReduceMin", "ReduceMax", "ReduceMean"))
+    return [
+        sketch.op("Reshape", part, [count]) if part else sketch.constant(np.zeros(count)) for part in (low, high, mean)
+    ]
+
+
+def _checked(value: ir.Value, seen: Seen) -> Seen:
+    if np.isfinite(seen.low).all() and np.isfinite(seen.high).all() and not np.isnan(seen.mean).any():
+        return seen
+    raise UserError(
+        f"Tensor '{value.name}' holds NaN or infinity on the calibration frames, so it has no int8 range",
+        "Check that the frames and their preprocessing are those the model was trained with, or cut the model before "
+        "that tensor with model.outputs.",
+    )
+
+
+def _sampled_frames(values: list[ir.Value], count: int) -> list[int]:
+    held = 3 * max(prod(shape(value)) for value in values)
+    kept = max(1, min(count, SLOTS, HELD_BYTES // held))
+    return [index * count // kept for index in range(kept)]
+
+
+def _empty_samples(layers: list[Layer], frames: int) -> dict[str, Samples]:
+    """Enough positions to fit each layer's weights well, and fewer where a large model would not stay in memory."""
+    wanted = [
+        min(int(np.clip(8 * prod(layer.weights().shape[2:]), 1024, 8192)), layer.positions * frames) for layer in layers
+    ]
+    share = min(1, SAMPLE_VALUES / max(1, sum(count * layer.outputs for count, layer in zip(wanted, layers))))
+    rng = np.random.default_rng(0)
+    samples = {}
+    for layer, count in zip(layers, wanted):
+        each = int(np.ceil(count * share / frames))
+        starts = np.arange(each + 1) * layer.positions // each  # one position from each stretch of the picture
+        positions = rng.integers(starts[:-1], starts[1:], (frames, each))
+        samples[name(layer.node)] = Samples(positions, np.empty((layer.outputs, frames, each), np.float32))
+    return samples

@@ -1,0 +1,161 @@
+"""Where Q/DQ goes, which tensors share a scale, and which values each tensor's readers can tell apart."""
+
+from collections.abc import Callable, Collection
+from dataclasses import dataclass, field
+from math import inf
+
+import onnx_ir as ir
+
+from edgeship.graph.nodes import attribute, constant, operand, sole_reader
+from edgeship.quantize.grid import EVERYTHING, Form, Grid, Range
+from edgeship.quantize.schemes import SHAPE_ONLY, Scheme
+from edgeship.quantize.tensors import activations, is_activation, is_float, silu_product
+
+ELEMENTWISE = ("Add", "Sub", "Mul", "Div", "Min", "Max", "Sum", "Mean", "PRelu")
+EVERY_INPUT_IS_DATA = (*ELEMENTWISE, "Concat", "Where", "MatMul", "Gemm", "Conv", "ConvTranspose", "Einsum")
+WEIGHTS_FOLLOW = ("LayerNormalization", "InstanceNormalization", "GroupNormalization")
+# Beyond these limits the function is constant, or within a fraction of an 8-bit step of it.
+WINDOWS = {"HardSwish": (-3.0, inf), "Sigmoid": (-8.0, 8.0), "Tanh": (-4.0, 4.0), "Gelu": (-4.0, inf)}
+UNLIKE_PARTS = 4.0  # the ratio of ranges from which the parts of an output keep their own scales
+
+
+@dataclass(eq=False)
+class Group:
+    """Activations that share one grid."""
+
+    members: list[ir.Value]
+    sources: list[ir.Value]  # the members that are rounded; the others are copies of their values
+    constants: list[ir.Value] = field(default_factory=list)
+    fixed: Grid | None = None
+
+
+def data_inputs(node: ir.Node) -> list[ir.Value]:
+    """Those that hold signal or weights, as opposed to axes, bounds and sizes."""
+    inputs = node.inputs if node.op_type in EVERY_INPUT_IS_DATA else node.inputs[:1]
+    return [value for value in inputs if value is not None and is_float(value)]
+
+
+def clamp_of(node: ir.Node) -> Range | None:
+    if node.op_type == "Relu":
+        return 0.0, inf
+    if node.op_type != "Clip" or any(map(is_activation, node.inputs[1:])):
+        return None
+    low, high = (constant(operand(node, index)) for index in (1, 2))
+    return -inf if low is None else low.item(), inf if high is None else high.item()
+
+
+def fused_reader(value: ir.Value, scheme: Scheme) -> ir.Node | None:
+    """The node that the target merges with this value's producer, so that the value is never stored."""
+    producer, reader = value.producer(), sole_reader(value)
+    if producer is None or reader is None:
+        return None
+    if scheme.fused_silu and producer.op_type == "Sigmoid":
+        return silu_product(producer)
+    fusable = producer.op_type in scheme.fuses and reader.op_type in scheme.fused_activations
+    return reader if fusable and (reader.op_type != "Clip" or clamp_of(reader)) else None
+
+
+def windows(graph: ir.Graph) -> dict[ir.Value, Range]:
+    """For each activation, the range outside which its readers all give what they give at its ends."""
+    found: dict[ir.Value, Range] = {}
+    for value in reversed(activations(graph)):
+        needs = [_window(reader, value, found) for reader in value.consumers()]
+        if value.is_graph_output() or not needs:
+            needs = [EVERYTHING]
+        found[value] = min(low for low, _ in needs), max(high for _, high in needs)
+    return found
+
+
+def _window(reader: ir.Node, value: ir.Value, found: dict[ir.Value, Range]) -> Range:
+    if reader.op_type == "HardSigmoid" and (slope := attribute(reader, "alpha", 0.2)) > 0:
+        offset = attribute(reader, "beta", 0.5)
+        return -offset / slope, (1 - offset) / slope
+    if reader.op_type == "Mul":
+        for gate in (other.producer() for other in reader.inputs if other is not None):
+            if gate is not None and silu_product(gate) is reader and gate.inputs[0] is value:
+                return _window(gate, value, found)[0], inf
+    if reader.op_type in (*SHAPE_ONLY, "Concat") and value in data_inputs(reader):
+        needs = [found.get(result, EVERYTHING) for result in reader.outputs if is_float(result)] or [EVERYTHING]
+        return min(low for low, _ in needs), max(high for _, high in needs)
+    return clamp_of(reader) or WINDOWS.get(reader.op_type, EVERYTHING)
+
+
+def unlike_outputs(graph: ir.Graph, peak: Callable[[ir.Value], float]) -> set[ir.Value]:
+    """The tensors from a final Concat of unlike parts, such as boxes and scores, on. One scale would erase a part."""
+    final: set[ir.Node] = set()
+    for node in reversed(graph):
+        moves = node.op_type in (*SHAPE_ONLY, "Concat") and node.op_type != "MaxPool"
+        if moves and all(reader in final for value in node.outputs for reader in value.consumers()):
+            final.add(node)
+    apart: set[ir.Value] = set()
+    for node in graph:
+        if node in final:
+            peaks = [peak(value) for value in data_inputs(node) if is_activation(value)] or [0.0]
+            if max(peaks) > UNLIKE_PARTS * min(peaks) or apart.intersection(node.inputs):
+                apart.update(node.outputs)
+    return apart
+
+
+class Placement:
+    def __init__(self, graph: ir.Graph, scheme: Scheme, apart: Collection[ir.Value] = ()) -> None:
+        self.scheme = scheme
+        self.group: dict[ir.Value, Group] = {}
+        for value in activations(graph):
+            if value not in apart and not fused_reader(value, scheme):
+                self.group[value] = Group([value], [value], fixed=self._fixed(value))
+        for node in graph:
+            if node.op_type in scheme.tied:
+                self._tie(node)
+        self.groups = list(dict.fromkeys(self.group.values()))
+
+    def stored(self, value: ir.Value) -> ir.Value:
+        """The value itself, or the end of the fused layers that it is inside."""
+        while reader := fused_reader(value, self.scheme):
+            value = reader.outputs[0]
+        return value
+
+    def form(self, group: Group, bits: int = 8) -> Form:
+        scheme = self.scheme
+        nodes = [node for value in group.members for node in (value.producer(), *value.consumers()) if node]
+        # A fused activation's result is written by the layer before it, and follows that layer's rules.
+        nodes = [self._fused_into(node) for node in nodes]
+        is_product = any(
+            node.op_type in ("MatMul", "Gemm") and all(map(is_activation, node.inputs[:2])) for node in nodes
+        )
+        symmetric = (
+            not scheme.asymmetric
+            or any(node.op_type in scheme.symmetric_ops for node in nodes)
+            or (scheme.symmetric_inputs and any(value.is_graph_input() for value in group.members))
+            or (is_product and scheme.activation_products != "any")
+        )
+        return Form(scheme, symmetric, is_product and scheme.activation_products == "signed", bits)
+
+    def _fused_into(self, node: ir.Node) -> ir.Node:
+        source = node.inputs[0] if node.inputs else None
+        return (source.producer() if source is not None and fused_reader(source, self.scheme) is node else None) or node
+
+    def _fixed(self, value: ir.Value) -> Grid | None:
+        producer = value.producer()
+        if producer is None or producer.op_type not in self.scheme.fixed_outputs:
+            return None
+        scale, zero = self.scheme.fixed_outputs[producer.op_type]
+        storage = Form(self.scheme).grid(0, 1)
+        return Grid(scale, zero + 128 + storage.zero, storage.dtype)
+
+    def _tie(self, node: ir.Node) -> None:
+        results = [self.group[value] for value in node.outputs if value in self.group]
+        inputs = data_inputs(node)
+        sources = [self.group[value] for value in inputs if value in self.group]
+        if not results:
+            return
+        if len(inputs) > 1 and (len(sources) < len(inputs) or len({group.fixed for group in sources}) > 1):
+            sources = [group for group in sources if not group.fixed]  # a fixed range cannot widen for the others
+        for group in results:
+            group.sources = [] if sources else group.sources
+        joined, *others = dict.fromkeys([*sources, *results])
+        joined.constants += [value for value in inputs if value.const_value is not None]
+        for group in others:
+            joined.members += group.members
+            joined.sources += group.sources
+            joined.constants += group.constants
+            self.group |= dict.fromkeys(group.members, joined)

@@ -1,0 +1,75 @@
+"""Choosing a layer's integer weights and its bias."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from edgeship.quantize.grid import step
+from edgeship.quantize.layers import Layer
+from edgeship.quantize.schemes import Scheme
+
+ROUNDED_BIAS_ROOM = 0.5  # the correction moves a bias a little, and the products are added on top of it
+
+
+@dataclass(frozen=True)
+class Rounded:
+    integers: np.ndarray  # groups x outputs x (inputs * taps), whole numbers
+    scales: np.ndarray  # one, or one for each output
+    bias: np.ndarray
+
+
+@dataclass(frozen=True)
+class Limits:
+    """What the target allows for one layer's weights."""
+
+    scheme: Scheme
+    input_scale: float
+    bits: int = 8
+
+    @property
+    def largest(self) -> int:
+        return 2 ** (self.bits - 1) - 1
+
+    @property
+    def largest_bias(self) -> int:
+        return 2 ** ((self.scheme.bias_bits if self.bits == 8 else 32) - 1) - 1
+
+    def per_channel(self, layer: Layer) -> bool:
+        # A grouped ConvTranspose stores its weights with no axis that counts all the outputs.
+        has_axis = layer.output_axis == 0 or layer.groups == 1
+        return self.scheme.per_channel and layer.node.op_type not in self.scheme.per_tensor_ops and has_axis
+
+    def scales(self, layer: Layer, peaks: np.ndarray) -> np.ndarray:
+        """A bias is stored in steps of the input's scale times the weights', so tiny weights get a coarser one."""
+        for_bias = np.abs(layer.bias()) / (self.input_scale * self.largest_bias * ROUNDED_BIAS_ROOM)
+        least = np.maximum(peaks.ravel() / self.largest, for_bias)
+        # An empty channel's own scale would be too fine to hold its bias once that is corrected.
+        least = np.maximum(least, least.max() * 2.0**-16 or 1)
+        return step(least if self.per_channel(layer) else least.max(), self.scheme)
+
+
+def matrix(layer: Layer) -> np.ndarray:
+    weights = layer.weights()
+    return weights.reshape(*weights.shape[:2], -1)
+
+
+def row_peaks(weights: np.ndarray) -> np.ndarray:
+    return np.maximum(weights.max(-1), -weights.min(-1))
+
+
+def by_row(scales: np.ndarray, layer: Layer) -> np.ndarray:
+    return np.broadcast_to(scales, layer.outputs).reshape(layer.groups, -1, 1)
+
+
+def nearest(layer: Layer, limits: Limits, input_means: np.ndarray | None = None) -> Rounded:
+    """With the input's channel means, the bias makes up for the mean effect of the rounding."""
+    weights = matrix(layer)
+    scales = limits.scales(layer, row_peaks(weights))
+    steps = weights / by_row(scales, layer)
+    integers = np.rint(steps)
+    bias = layer.bias()
+    if input_means is not None and layer.has_bias:
+        patch = np.outer(input_means, layer.coverage).astype(np.float32).reshape(layer.groups, -1, 1)
+        steps -= integers
+        bias = bias + (steps @ patch).ravel() * scales
+    return Rounded(integers, scales, bias)

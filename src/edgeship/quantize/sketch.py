@@ -1,0 +1,123 @@
+"""A graph under construction, whose parts can be run. Tensors go by name, so a part costs no copy of the rest."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import onnx
+import onnx_ir as ir
+import onnxruntime
+from onnx import helper, numpy_helper
+
+from edgeship.graph.runtime import session
+
+Operand = str | ir.Value | np.ndarray | np.generic | Sequence[int] | float | None
+Declared = Mapping[str, tuple[np.dtype, Sequence[int]]]
+
+
+class Sketch:
+    def __init__(self, source: ir.Model) -> None:
+        self.source = source
+        self.nodes: list[onnx.NodeProto] = []
+        self.constants: dict[str, np.ndarray] = {}
+        self._makers: dict[str, int] = {}
+        graph = source.graph
+        values = [*graph.inputs, *graph.initializers.values(), *(value for node in graph for value in node.outputs)]
+        self._taken = dict.fromkeys([str(item.name) for item in (*graph, *values)], 0)
+
+    def fresh(self, wanted: str) -> str:
+        name = wanted
+        while name in self._taken:
+            self._taken[wanted] += 1
+            name = f"{wanted}_{self._taken[wanted]}"
+        self._taken[name] = 0
+        return name
+
+    def constant(self, array: Any, name: str = "constant") -> str:
+        name, array = self.fresh(name), np.asarray(array)
+        self.constants[name] = array.astype(np.float32, copy=False) if array.dtype.kind == "f" else array
+        return name
+
+    def op(self, op_type: str, *inputs: Operand, output: str | None = None, **attributes: Any) -> str:
+        output = output or self.fresh(op_type)
+        names = [self._operand(item) for item in inputs]
+        self._add(helper.make_node(op_type, names, [output], self.fresh(f"{output}/{op_type}"), **attributes))
+        return output
+
+    def copy(self, node: ir.Node, inputs: Sequence[Operand] | None = None, outputs: Sequence[str] = ()) -> None:
+        proto = ir.serde.serialize_node(node)
+        proto.input[:] = [self._operand(item) for item in (node.inputs if inputs is None else inputs)]
+        proto.output[:] = outputs or list(proto.output)
+        self._add(proto)
+
+    def needed(self, outputs: Iterable[str], given: Iterable[str] = ()) -> list[onnx.NodeProto]:
+        """The nodes that compute `outputs` from `given` and the graph's inputs."""
+        found: set[int] = set()
+        pending, known = list(outputs), set(given)
+        while pending:
+            name = pending.pop()
+            if name not in known and name in self._makers and self._makers[name] not in found:
+                found.add(self._makers[name])
+                pending += reads(self.nodes[self._makers[name]])
+        return [self.nodes[index] for index in sorted(found)]
+
+    def model(self, nodes: Sequence[onnx.NodeProto], inputs: Declared, outputs: Sequence[str]) -> onnx.ModelProto:
+        opsets = [helper.make_opsetid(*opset) for opset in self.source.opset_imports.items()]
+        model = onnx.ModelProto(ir_version=self.source.ir_version, opset_import=opsets, producer_name="edgeship")
+        graph = model.graph
+        graph.name = self.source.graph.name or "graph"
+        graph.node.extend(nodes)
+        for name, (dtype, sizes) in inputs.items():
+            graph.input.append(helper.make_tensor_value_info(name, helper.np_dtype_to_tensor_dtype(dtype), sizes))
+        graph.output.extend(onnx.ValueInfoProto(name=name) for name in outputs)
+        for name in self.constants_read(nodes, outputs):
+            graph.initializer.append(numpy_helper.from_array(self.array(name), name))
+        return model
+
+    def constants_read(self, nodes: Sequence[onnx.NodeProto], outputs: Sequence[str]) -> list[str]:
+        names = dict.fromkeys([*(name for node in nodes for name in reads(node)), *outputs])
+        return [name for name in names if name in self.constants or name in self.source.graph.initializers]
+
+    def array(self, name: str) -> np.ndarray:
+        if name in self.constants:
+            return self.constants[name]
+        tensor = self.source.graph.initializers[name].const_value
+        assert tensor is not None
+        return tensor.numpy()
+
+    def session(self, outputs: Sequence[str], given: Declared | None = None) -> onnxruntime.InferenceSession:
+        """On one thread, so that sums are taken in one order. Frames run side by side instead."""
+        nodes = self.needed(outputs, given or ())
+        read = {name for node in nodes for name in reads(node)} | set(outputs)
+        inputs = {name: kind for name, kind in {**self.inputs(), **(given or {})}.items() if name in read}
+        return session(self.model(nodes, inputs, outputs).SerializeToString(), optimise=True, threads=1)
+
+    def inputs(self) -> Declared:
+        return {str(value.name): (value.dtype.numpy(), value.shape.numpy()) for value in self.source.graph.inputs}  # type: ignore[union-attr]
+
+    def _operand(self, item: Operand) -> str:
+        if isinstance(item, ir.Value):
+            return str(item.name)
+        return item or "" if isinstance(item, str | None) else self.constant(item)
+
+    def _add(self, node: onnx.NodeProto) -> None:
+        self._makers |= dict.fromkeys(filter(None, node.output), len(self.nodes))
+        self.nodes.append(node)
+
+
+def traced(model: ir.Model) -> Sketch:
+    """The whole model, ready to have measurements added."""
+    sketch = Sketch(model)
+    for node in model.graph:
+        sketch.copy(node)
+    return sketch
+
+
+def reads(node: onnx.NodeProto) -> list[str]:
+    """Its inputs, and whatever the branches of an If or a Loop read."""
+    bodies = [attribute.g for attribute in node.attribute if attribute.type == onnx.AttributeProto.GRAPH]
+    return [*node.input, *(name for body in bodies for inner in body.node for name in reads(inner))]
+
+
+def feed_for(runner: onnxruntime.InferenceSession, tensors: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
+    return {wanted.name: tensors[wanted.name] for wanted in runner.get_inputs()}
