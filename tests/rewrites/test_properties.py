@@ -15,7 +15,9 @@ from support.layers import assert_same, results
 
 EFFORT = int(os.environ.get("EDGESHIP_TEST_EFFORT", "1"))
 PROFILES = [("tda4vm", "11_00"), ("am62a", "10_01"), ("am67a", "09_02")]
-FAMILIES = ["activations", "arithmetic", "axes", "convolution", "deconvolution", "layout", "normalisation", "pooling", "products", "reduction", "resizing", "slicing"]
+# Rules that only one target needs are tested with that target.
+FAMILIES = ("activations", "arithmetic", "axes", "convolution", "deconvolution", "layout", "normalisation", "pooling")
+FAMILIES += ("products", "reduction", "resizing", "slicing")
 COVERED = [rule for rule in RULES if rule.exact and rule.build.__module__.rpartition(".")[2] in FAMILIES]
 # They need Pow, Sqrt or Log, which came with the next release.
 BEYOND_09_02 = {"LRN", "LogSoftmax", "Mish", "Reciprocal", "ReduceL2", "Softplus", "Sqrt"}

@@ -25,8 +25,8 @@ def per_axis(draw, rank, values):
 
 
 @st.composite
-def geometry(draw, kernels, widest_pad):
-    rank = draw(pick(2, 2, 2, 2, 2, 1))
+def geometry(draw, kernels, widest_pad, rank=None):
+    rank = rank or draw(pick(2, 2, 2, 2, 2, 1))
     kernel, strides = draw(per_axis(rank, kernels)), draw(per_axis(rank, pick(1, 2, 1, 2, 3, 4, 5)))
     dilations = draw(per_axis(rank, pick(1, 1, 1, 1, 2, 3)))
     pads = [draw(number(0, widest_pad(k))) for k in kernel * 2] if draw(st.booleans()) else [0] * 2 * rank
@@ -47,6 +47,12 @@ def convs(draw, op):
         sizes = [draw(number(1, 6)) + (pads[i] + pads[i + rank]) // window["strides"][i] + 1 for i in range(rank)]
     bias = [Weights((outputs * group,))] * draw(flag)
     return layer(op, (draw(pick(1, 1, 2)), inputs * group, *sizes), weights, *bias, group=group, **window)
+
+
+@st.composite
+def volumes(draw):
+    sizes, window = draw(geometry(number(1, 4), lambda kernel: kernel - 1, rank=3))
+    return layer("Conv", (1, 2, *sizes), Weights((3, 2, *window["kernel_shape"])), Weights((3,)), **window)
 
 
 @st.composite
@@ -227,3 +233,4 @@ FAMILIES = {
     products: "Gemm MatMul",
 }
 LAYERS = {op: family(op) for family, ops in FAMILIES.items() for op in ops.split()}
+LAYERS["Conv"] = st.one_of(LAYERS["Conv"], convs("Conv"), convs("Conv"), volumes())

@@ -39,17 +39,18 @@ def rewrite_refused(
             continue
         replacement.merge_reshapes()
         chain = " + ".join(dict.fromkeys(replacement.rules))
-        if any(
-            map(search.refuses, replacement.nodes)
-        ):  # a rule may depend on weights, which the search does not tell apart
+        # The search takes layers of one shape to be alike, but a rule may decline on seeing the weights.
+        if any(map(search.refuses, replacement.nodes)):
             replacement.draft.discard()
         elif (fault := _mismatch(node, replacement)) is not None:
             done.undone.append({"name": chain, "detail": f"at '{node.name}': {fault}"})
             replacement.draft.discard()
         else:
-            costs = {"macs_before": macs(node), "macs_after": sum(map(macs, replacement.nodes))}
-            done.applied.append({"node": node.name, "op": node.op_type, "rule": chain, **costs})
+            made = replacement.nodes
+            costs = {"macs_before": macs(node), "macs_after": sum(map(macs, made))}
             replacement.commit()
+            names = [part.name for part in made if part.graph is not None]
+            done.applied.append({"node": node.name, "op": node.op_type, "rule": chain, "made": names, **costs})
     done.undone += [{"name": name, "detail": detail} for name, detail in search.faults.items()]
     return done
 

@@ -8,6 +8,8 @@ from edgeship.graph.nodes import constant, shape
 from edgeship.graph.rewrites.draft import Draft
 from edgeship.graph.rewrites.rule import Result, rule
 
+LARGEST_OFFSET = 100  # adding a larger constant and taking it away again loses too many digits
+
 
 def negated(d: Draft, value: ir.Value | None) -> Operand:
     data = constant(value)
@@ -59,6 +61,15 @@ def many_as_pairs(d: Draft, node: ir.Node) -> Result:
     return d.scale(d.chain("Add", node.inputs), 1 / len(node.inputs) if node.op_type == "Mean" else 1)
 
 
+@rule("Max", "Min")
+def bound_as_clip(d: Draft, node: ir.Node) -> Result:
+    """A maximum or minimum with a constant number becomes Clip."""
+    for x, other in (node.inputs, node.inputs[::-1]) if len(node.inputs) == 2 else ():
+        if (bound := constant(other)) is not None and bound.size == 1:
+            return d.finish(d.op("Clip", x, *([] if node.op_type == "Max" else [None]), bound.item()))
+    return None
+
+
 @rule("Min")
 def min_as_max(d: Draft, node: ir.Node) -> Result:
     """min(a, b) becomes -max(-a, -b)."""
@@ -68,7 +79,8 @@ def min_as_max(d: Draft, node: ir.Node) -> Result:
 @rule("Max", last_resort=True)
 def max_as_relu(d: Draft, node: ir.Node) -> Result:
     """max(a, b) becomes Relu(a - b) + b."""
-    if len(node.inputs) != 2:
+    constants = [data for value in node.inputs if (data := constant(value)) is not None]
+    if len(node.inputs) != 2 or any(np.abs(data).max() > LARGEST_OFFSET for data in constants):
         return None
     return d.op("Add", d.op("Relu", d.op("Sub", *node.inputs)), node.inputs[1])
 

@@ -8,6 +8,7 @@ from edgeship.graph.rewrites import (  # noqa: F401
     axes,
     convolution,
     deconvolution,
+    fitting,
     layout,
     normalisation,
     pooling,
@@ -15,6 +16,7 @@ from edgeship.graph.rewrites import (  # noqa: F401
     reduction,
     resizing,
     slicing,
+    substitutes,
 )
 from edgeship.graph.rewrites.rule import Rule
 

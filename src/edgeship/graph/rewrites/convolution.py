@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 from itertools import product
-from math import ceil
+from math import ceil, prod
 
 import numpy as np
 import onnx_ir as ir
@@ -14,6 +14,7 @@ from edgeship.graph.rewrites.rule import Result, rule
 from edgeship.graph.windows import Window, windows
 
 LARGEST_TILE = 7
+MOST_TILES = 36
 
 
 def planar_weights(node: ir.Node) -> np.ndarray | None:
@@ -49,6 +50,21 @@ def line_as_plane(d: Draft, node: ir.Node) -> Result:
             return None
         inputs[1] = weights[:, :, None]
     return d.finish(d.op(node.op_type, *inputs, **attributes))
+
+
+@rule("Conv")
+def volume_as_planes(d: Draft, node: ir.Node) -> Result:
+    """A 3-D Conv becomes a 2-D one, with the kernel's depth in the channels and the output's depth as the batch."""
+    dims, weights = shape(d.x), constant(node.inputs[1])
+    if len(dims) != 5 or dims[0] > 1 or weights is None or attribute(node, "group", 1) > 1:
+        return None
+    depth, *axes = windows(node)
+    x = d.pad(d.around(d.x, [2]), {2: (depth.before, depth.overhang)})
+    starts = range(0, depth.reach, depth.dilation)
+    x = d.concat([d.slice(x, 2, start, start + depth.out * depth.stride, depth.stride) for start in starts], 1)
+    x = d.reshape(d.transpose(x, [0, 2, 1, 3]), [depth.out, shape(x)[1], *dims[3:]])
+    y = redo(d, x, axes, weights.swapaxes(1, 2).reshape(len(weights), -1, *weights.shape[3:]))
+    return d.finish(d.transpose(d.reshape(y, [1, depth.out, len(weights), prod(shape(y)[2:])]), [0, 2, 1, 3]))
 
 
 def grown(d: Draft, node: ir.Node, sizes: list[int]) -> Result:
@@ -155,6 +171,8 @@ def conv_in_tiles(d: Draft, node: ir.Node) -> Result:
     if weights is None or all(w.kernel <= LARGEST_TILE for w in axes):
         return None
     counts = [ceil(w.kernel / LARGEST_TILE) for w in axes]
+    if prod(counts) > MOST_TILES:
+        return None
     sides = [ceil(w.kernel / count) | 1 for w, count in zip(axes, counts)]
     weights = np.pad(weights, [(0, 0), (0, 0), *((0, -w.kernel % side) for w, side in zip(axes, sides))])
     x, axes = padded(d, [replace(w, kernel=size) for w, size in zip(axes, weights.shape[2:])])

@@ -6,7 +6,7 @@ import numpy as np
 import onnx_ir as ir
 
 from edgeship.graph.edit import Operand
-from edgeship.graph.nodes import attribute, constant, operand, shape
+from edgeship.graph.nodes import attribute, constant, is_weight, operand, shape
 from edgeship.graph.rewrites.draft import Draft
 from edgeship.graph.rewrites.rule import Result, rule
 
@@ -65,8 +65,14 @@ def matmul_swapped(d: Draft, node: ir.Node) -> Result:
 
 
 @rule("MatMul")
-def matmul_with_signed_inputs(d: Draft, node: ir.Node) -> Result:
+def matmul_with_signed_left(d: Draft, node: ir.Node) -> Result:
     """An unsigned first operand, such as a Softmax, is negated so that it is stored signed; then so is the result."""
-    if any(constant(value) is not None for value in node.inputs):
+    return None if any(map(is_weight, node.inputs)) else d.scale(d.op("MatMul", d.scale(d.x, -1), node.inputs[1]), -1)
+
+
+@rule("MatMul")
+def matmul_with_signed_right(d: Draft, node: ir.Node) -> Result:
+    """An unsigned second operand is negated so that it is stored signed; then so is the result."""
+    if any(map(is_weight, node.inputs)):
         return None
-    return d.scale(d.op("MatMul", d.scale(d.x, -1), node.inputs[1]), -1)
+    return d.scale(d.op("MatMul", d.x, d.op("Mul", node.inputs[1], -1.0)), -1)

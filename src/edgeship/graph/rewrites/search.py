@@ -24,6 +24,7 @@ LAST_RESORT = 10**18
 class Choice(NamedTuple):
     cost: int
     rule: Rule
+    depth: int
 
 
 class Search:
@@ -32,20 +33,22 @@ class Search:
         self.avoid = avoid  # operators that no replacement may use
         self.rules = rules
         self.faults: dict[str, str] = {}  # rules that raised, and what
-        self._known: dict[Hashable, Choice | None] = {}
+        self._known: dict[Hashable, list[Choice | None]] = {}  # the best choice within each depth
 
     def best(self, node: ir.Node, depth: int = DEPTH, exact: bool = True) -> Choice | None:
-        if depth == 0 or node.inputs[0] is None or node.inputs[0].dtype != ir.DataType.FLOAT:
+        """Chains one step longer than the shortest that works well are tried too. Longer ones only take time."""
+        if node.inputs[0] is None or node.inputs[0].dtype != ir.DataType.FLOAT:
             return None
-        key = _signature(node), self.profile.refusal(node), depth, exact
-        if key not in self._known:
-            best = None
+        key = _signature(node), self.profile.refusal(node), exact
+        found = self._known.setdefault(key, [None])
+        while len(found) <= depth and not _settled(found):
+            length, best = len(found), found[-1]
             for rule in self.rules:
                 if node.op_type in rule.ops and rule.exact == exact:
-                    cost = self._price(node, rule, depth, best.cost if best else None)
-                    best = best if cost is None else Choice(cost, rule)
-            self._known[key] = best
-        return self._known[key]
+                    cost = self._price(node, rule, length, best.cost if best else None)
+                    best = best if cost is None else Choice(cost, rule, length)
+            found.append(best)
+        return found[min(depth, len(found) - 1)]
 
     def expand(self, node: ir.Node, depth: int = DEPTH) -> Replacement | None:
         """Builds the best chain. The caller commits or discards it."""
@@ -54,7 +57,7 @@ class Search:
             replacement.draft.discard()
             return None
         for part in replacement.nodes:
-            if self.refuses(part) and (inner := self.expand(part, depth - 1)):
+            if self.refuses(part) and (inner := self.expand(part, choice.depth - 1)):
                 replacement.rules += inner.rules
                 inner.commit()
         return replacement
@@ -88,6 +91,10 @@ class Search:
         yield replacement.nodes if built else None
         replacement.draft.discard()
         node.name = name
+
+
+def _settled(found: list[Choice | None]) -> bool:
+    return len(found) > 1 and found[-2] is not None and found[-2].cost < LAST_RESORT
 
 
 def _cost(node: ir.Node) -> int:

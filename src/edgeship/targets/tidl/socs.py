@@ -15,7 +15,6 @@ class Soc:
     macs_per_cycle: int  # int8, on one core
     per_channel: bool = True  # asymmetric activations with per-channel weights
     releases: tuple[str, ...] = RELEASES
-    lookup_tables_from: str | None = RELEASES[0]  # the first release with table-driven activations, if any
 
     @property
     def newest(self) -> str:
@@ -40,8 +39,8 @@ SOCS = {
     soc.name: soc
     for soc in (
         Soc("tda4vm", "am68pa", cores=1, macs_per_cycle=4096, per_channel=False),
-        Soc("am62a", "am62a", cores=1, macs_per_cycle=1024, releases=RELEASES[:2], lookup_tables_from=None),
-        Soc("am67a", "am67a", cores=2, macs_per_cycle=1024, lookup_tables_from="10_01"),
+        Soc("am62a", "am62a", cores=1, macs_per_cycle=1024, releases=RELEASES[:2]),
+        Soc("am67a", "am67a", cores=2, macs_per_cycle=1024),
         Soc("am68a", "am68a", cores=1, macs_per_cycle=4096),
         Soc("am69a", "am69a", cores=4, macs_per_cycle=4096),
     )

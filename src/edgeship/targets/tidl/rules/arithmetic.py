@@ -6,8 +6,8 @@ import numpy as np
 import onnx_ir as ir
 
 from edgeship.graph.constraints import Constraint
-from edgeship.graph.nodes import attribute, constant, operand, shape, sole_reader
-from edgeship.targets.tidl.rules.operators import CUT, axis_from_end, is_fixed, long_axes, setting, variables
+from edgeship.graph.nodes import attribute, constant, is_weight, operand, shape, sole_reader
+from edgeship.targets.tidl.rules.operators import CUT, axis_from_end, long_axes, setting, variables
 from edgeship.targets.tidl.socs import Soc
 
 BINARY = ("Add", "Div", "Max", "Mul", "Sub", "Sum")
@@ -42,20 +42,20 @@ def width_broadcast(node: ir.Node) -> str | None:
 
 def not_by_vector(node: ir.Node) -> str | None:
     second = node.inputs[1]
-    if not is_fixed(second):
+    if not is_weight(second):
         return "the second operand is computed at run time"
     return f"a constant of shape {list(shape(second))}" if long_axes(second) > 1 else None
 
 
 def odd_bias(node: ir.Node) -> str | None:
     bias, width = operand(node, 2), shape(node.outputs[0])[1]
-    if bias is None or (is_fixed(bias) and shape(bias) in ((width,), (1, width))):
+    if bias is None or (is_weight(bias) and shape(bias) in ((width,), (1, width))):
         return None
     return f"a bias of shape {list(shape(bias))}"
 
 
 def not_matrices(node: ir.Node) -> str | None:
-    if is_fixed(node.inputs[0]):
+    if is_weight(node.inputs[0]):
         return "the first operand is a constant"
     return f"weights of shape {list(shape(node.inputs[1]))}" if len(shape(node.inputs[1])) < 2 else None
 

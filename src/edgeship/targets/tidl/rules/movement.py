@@ -6,8 +6,8 @@ from math import prod
 import onnx_ir as ir
 
 from edgeship.graph.constraints import Constraint
-from edgeship.graph.nodes import attribute, constant, operand, shape
-from edgeship.targets.tidl.rules.operators import CUT, axes_from_end, axis_from_end, is_fixed, setting
+from edgeship.graph.nodes import attribute, constant, is_weight, operand, shape
+from edgeship.targets.tidl.rules.operators import CUT, axes_from_end, axis_from_end, setting
 from edgeship.targets.tidl.socs import Soc
 
 
@@ -89,7 +89,7 @@ def odd_block(node: ir.Node) -> str | None:
 
 def odd_gather(node: ir.Node) -> str | None:
     dims, indices = shape(node.inputs[0]), shape(node.inputs[1])
-    if is_fixed(node.inputs[0]):
+    if is_weight(node.inputs[0]):
         return "the data is a constant"
     if len(indices) != 1:
         return f"indices of shape {list(indices)}"

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import onnx_ir as ir
 
 from edgeship.graph.constraints import Constraint
-from edgeship.graph.nodes import attribute, constant, operand, producer, shape
+from edgeship.graph.nodes import attribute, constant, is_weight, operand, shape
 from edgeship.targets.tidl.socs import Soc
 
 # Gelu and LayerNormalization stand for the spelt-out patterns that every release fuses.
@@ -27,16 +27,9 @@ def operators(soc: Soc, release: str) -> frozenset[str]:
     return names - {"DepthToSpace"} if soc.small and release < "11_00" else names
 
 
-def is_fixed(value: ir.Value | None) -> bool:
-    """A constant, or the integer weights of a quantised model."""
-    while (step := producer(value, "DequantizeLinear", "QuantizeLinear")) is not None:
-        value = step.inputs[0]
-    return value is None or value.const_value is not None
-
-
 def variables(node: ir.Node) -> list[ir.Value]:
     """The operands that are computed at run time."""
-    return [value for value in node.inputs if value is not None and not is_fixed(value)]
+    return [value for value in node.inputs if value is not None and not is_weight(value)]
 
 
 def long_axes(value: ir.Value | None) -> int:
@@ -55,7 +48,7 @@ def setting(ops: str, name: str, wanted: object, documented: bool = True) -> Con
 
 
 def fixed_parameters(node: ir.Node) -> str | None:
-    computed = [value.name for value in node.inputs[1:] if value is not None and not is_fixed(value)]
+    computed = [value.name for value in node.inputs[1:] if value is not None and not is_weight(value)]
     return f"'{computed[0]}' is computed at run time" if computed else None
 
 
