@@ -4,6 +4,7 @@ from types import SimpleNamespace
 
 import numpy as np
 import onnx
+import onnx_ir as ir
 import pytest
 from edgeship.stages.evaluate import STAGE
 from onnx import helper, numpy_helper
@@ -11,6 +12,7 @@ from PIL import Image
 
 from edgeship.accuracy.evaluation import Subject, evaluate
 from edgeship.accuracy.settings import EvaluateSettings
+from edgeship.accuracy.windows import window
 from edgeship.errors import UserError
 from edgeship.files import read_json, write_json
 from edgeship.frames.frameset import FrameSet
@@ -183,3 +185,17 @@ def test_the_stage_blocks_unless_told_not_to(subject, tmp_path, gate, status):
     assert (record["passed"], record["gate"]) == (False, gate)
     assert record["ran_on"] == ("board" if status == "compiled" else "quantized.onnx")
     assert (tmp_path / FAILURE).exists() == gate
+
+
+@pytest.mark.parametrize(
+    ("body", "expected"),
+    [
+        ("t = Transpose(x) y = Sigmoid(t)", (-8, 8)),
+        ("g = HardSigmoid<alpha=0.25>(x) y = Mul(x, g)", (-2, np.inf)),
+        ("a = Relu(x) b = Tanh(x) y = Add(a, b)", (-4, np.inf)),
+        ("a = Relu(x) y = Add(a, x)", (-np.inf, np.inf)),
+    ],
+)
+def test_what_no_reader_can_see_is_not_counted_as_clipped(body, expected):
+    model = ir.from_onnx_text(f'<ir_version: 10, opset_import: ["": 21]> g (float[2] x) => (float[2] y) {{ {body} }}')
+    assert window(model.graph.inputs[0]) == expected

@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 
 from edgeship.accuracy.gate import Verdict
 from edgeship.accuracy.layers import Layer
+from edgeship.accuracy.windows import REARRANGING
 
 SOUND_DB = 25.0  # a layer above this, alone, is not worth naming
 WIDE_SPREAD = 10.0
@@ -42,8 +43,8 @@ def diagnose(verdict: Verdict, layers: list[Layer], calibrated_on: int, blame_ru
             "Try another quantize.scheme, or another version of the target's runtime.",
         )
     _outputs(result, verdict)
-    weak = sorted((layer for layer in layers if layer.db("alone") < SOUND_DB), key=lambda layer: layer.db("alone"))
-    for layer in weak[:NAMED_LAYERS]:
+    weak = [layer for layer in layers if layer.db("alone") < SOUND_DB and layer.op not in REARRANGING]
+    for layer in sorted(weak, key=lambda layer: layer.db("alone"))[: 1 if verdict.passed else NAMED_LAYERS]:
         cause, words = _cause(layer, layers)
         finding = f"Layer '{layer.name}' ({layer.op}) alone has an SQNR of {layer.db('alone'):.1f} dB: {words}."
         result.add(finding, None if verdict.passed or blame_runtime else REMEDIES[cause])

@@ -13,6 +13,7 @@ from edgeship.errors import UserError
 from edgeship.frames.frameset import Feed
 
 ENOUGH_FOREGROUND = 1000  # positions in all the masks together
+SOFTMAX_DB = 2.0  # for the same share of changed answers, probabilities show less error than logits
 BY_CHANCE = 0.01  # so many changed answers among few frames fail a model whatever its SQNR
 
 
@@ -114,7 +115,7 @@ def judge(expected: Iterable[Feed], actual: Iterable[Feed], thresholds: Threshol
 
 
 def _least_db(tally: Tally, limits: Thresholds) -> float:
-    return limits.min_sqnr_db
+    return limits.min_sqnr_db + SOFTMAX_DB * (tally.kind.name == "classes" and tally.kind.probabilities)
 
 
 def _judge(tally: Tally, limits: Thresholds) -> Judged:

@@ -12,14 +12,14 @@ import numpy as np
 import onnx_ir as ir
 
 from edgeship.accuracy.parts import decibels
+from edgeship.accuracy.windows import window
 from edgeship.frames.frameset import Feed
 from edgeship.graph import runtime
-from edgeship.graph.nodes import attribute, constant, operand
+from edgeship.graph.nodes import constant, operand
 
 SAMPLE = 20_000  # values of a tensor that are compared on each frame
 WEIGHTED = ("Conv", "ConvTranspose", "Gemm", "MatMul")
 QDQ = ("QuantizeLinear", "DequantizeLinear")
-SATURATION = 8.0  # a sigmoid is flat beyond it
 
 
 @dataclass
@@ -73,6 +73,8 @@ class Layer:
         self.values += wanted.size
         self.outside += int(((wanted < low - self.scale) | (wanted > high + self.scale)).sum())
         errors = {"signal": wanted - wanted.mean() * (wanted.size > 1), "clipping": wanted.clip(low, high) - wanted}
+        if self.useful[0] < -1 and self.useful[1] < math.inf:  # a gate's input may well be saturated throughout
+            errors["signal"] = np.hypot(errors["signal"], 1)
         for name, found in codes.items():
             got = (found.reshape(-1)[::step] - np.float64(self.zero)) * self.scale
             errors[name] = got.clip(*self.useful) - wanted
@@ -97,19 +99,19 @@ def measure(reference: Path, quantized: Path, frames: list[Feed]) -> list[Layer]
     if not found:
         return []
     _expose(exact_model, [exact[layer.tensor] for layer in found.values() if exact[layer.tensor].producer()])
-    exact_session = runtime.session(exact_model)
+    exact_session = runtime.session(exact_model, pooled=False)
     model.graph.outputs.clear()
     for node, layer in found.items():
         node.outputs[0].dtype = ir.DataType.from_numpy(layer.zero.dtype)
     _expose(model, [node.outputs[0] for node in found])
-    whole = runtime.session(model)
+    whole = runtime.session(model, pooled=False)
     for node in found:
-        code = node.outputs[0]
-        cut = ir.Value(name=f"{code.name}/cut", type=code.type, shape=exact[found[node].tensor].shape)
-        for reader, position in tuple(code.uses()):
+        written = node.outputs[0]
+        cut = ir.Value(name=f"{written.name}/cut", type=written.type, shape=exact[found[node].tensor].shape)
+        for reader, position in tuple(written.uses()):
             reader.replace_input_with(position, cut)
         model.graph.inputs.append(cut)
-    apart = runtime.session(model)
+    apart = runtime.session(model, pooled=False)
     layers = {str(node.outputs[0].name): layer for node, layer in found.items()}
     for feed in frames:
         values = feed | runtime.run(exact_session, feed)
@@ -146,7 +148,7 @@ def _layer(node: ir.Node, exact: dict[str | None, ir.Value]) -> Layer | None:
         tensor=tensor,
         scale=float(scale.item()),
         zero=np.zeros((), np.uint8) if zero is None else zero.reshape(()),
-        useful=_useful(exact[tensor]),
+        useful=window(exact[tensor]),
         has_weights=any(op in WEIGHTED for op in ops),
         reads=reads,
     )
@@ -167,28 +169,3 @@ def _group(value: ir.Value) -> tuple[list[ir.Node], list[str]]:
         elif (code := producer.inputs[0]) and (quantiser := code.producer()) and (source := quantiser.inputs[0]):
             reads.append(str(source.name))
     return nodes[::-1], reads
-
-
-def _useful(value: ir.Value) -> tuple[float, float]:
-    """A quantiser rightly clips what a saturating reader would; that is no error."""
-    spans = [_reader_span(reader, value) for reader in value.consumers()]
-    if value.is_graph_output() or not spans:
-        return -math.inf, math.inf
-    return min(low for low, _ in spans), max(high for _, high in spans)
-
-
-def _reader_span(reader: ir.Node, value: ir.Value) -> tuple[float, float]:
-    if reader.op_type == "Clip":
-        low, high = (constant(operand(reader, index)) for index in (1, 2))
-        return -math.inf if low is None else low.item(), math.inf if high is None else high.item()
-    if reader.op_type == "HardSigmoid":
-        alpha, beta = attribute(reader, "alpha", 0.2), attribute(reader, "beta", 0.5)
-        return (-beta / alpha, (1 - beta) / alpha) if alpha > 0 else (-math.inf, math.inf)
-    if reader.op_type == "Mul":  # x * gate(x) is flat where its gate is shut
-        gates = [other.producer() for other in reader.inputs if other is not None and other is not value]
-        for gate in gates:
-            if gate and gate.op_type in ("Sigmoid", "HardSigmoid") and gate.inputs[0] is value:
-                return _reader_span(gate, value)[0], math.inf
-    fixed = {"Relu": (0.0, math.inf), "HardSwish": (-3.0, math.inf), "Gelu": (-4.0, math.inf)}
-    fixed |= {"Sigmoid": (-SATURATION, SATURATION), "Tanh": (-SATURATION / 2, SATURATION / 2)}
-    return fixed.get(reader.op_type, (-math.inf, math.inf))

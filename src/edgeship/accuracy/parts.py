@@ -112,15 +112,14 @@ class Channels:
             dense = live & (self.means > SPARSE)
             boxes_too = dense.sum() >= 4 and (dense != live).any()
             return [np.flatnonzero(dense), np.flatnonzero(live & ~dense)] if boxes_too else [np.flatnonzero(live)]
-        if self.lows[0].min() >= 0 and peaks[live & ~unit].min() < GAP * peaks[unit].max():
-            return self._by_range(live, peaks, unit)  # the quieter channels of a ReLU
+        of_a_relu = self.lows[0].min() >= 0 and peaks[live & ~unit].min() < GAP * peaks[unit].max()
+        if of_a_relu or self.lows[0, unit].min() > SPARSE:  # these lie between 0 and 1 by chance
+            return self._by_range(live, peaks, unit)
         return [*self._by_range(live & ~unit, peaks, unit), np.flatnonzero(unit)]
 
     def _by_range(self, among: np.ndarray, peaks: np.ndarray, unit: np.ndarray) -> list[np.ndarray]:
         order = np.flatnonzero(among)[np.argsort(-peaks[among], kind="stable")]
         gap = VECTOR_GAP if self.is_vector else GAP
         cuts = np.flatnonzero(peaks[order[:-1]] >= gap * peaks[order[1:]]) + 1
-        cuts = [
-            cut for cut in cuts if len(order) - cut >= SMALLEST_SHARE * len(order) and not unit[order[cut - 1 :]].all()
-        ]
-        return [np.sort(group) for group in np.split(order, cuts)]
+        cuts = cuts[len(order) - cuts >= SMALLEST_SHARE * len(order)]
+        return [np.sort(group) for group in np.split(order, [cut for cut in cuts if not unit[order[cut - 1 :]].all()])]

@@ -1,0 +1,39 @@
+"""The range of a tensor that its readers can tell apart. Clipping beyond it is no error."""
+
+from math import inf
+
+import onnx_ir as ir
+
+from edgeship.graph.nodes import attribute, constant, operand
+
+Window = tuple[float, float]
+EVERYTHING = (-inf, inf)
+FLAT_BEYOND = {"Relu": (0, inf), "HardSwish": (-3, inf), "Gelu": (-4, inf), "Sigmoid": (-8, 8), "Tanh": (-4, 4)}
+REARRANGING = ("Reshape", "Flatten", "Transpose", "Squeeze", "Unsqueeze", "Slice", "Split", "DepthToSpace")
+DEEPEST = 8
+
+
+def window(value: ir.Value, depth: int = 0) -> Window:
+    if value.is_graph_output() or not value.consumers() or depth > DEEPEST:
+        return EVERYTHING
+    return _union([_of_reader(reader, value, depth) for reader in value.consumers()])
+
+
+def _union(windows: list[Window]) -> Window:
+    return min(low for low, _ in windows), max(high for _, high in windows)
+
+
+def _of_reader(reader: ir.Node, value: ir.Value, depth: int) -> Window:
+    if reader.op_type in (*REARRANGING, "Concat", "MaxPool"):
+        return _union([window(result, depth + 1) for result in reader.outputs])
+    if reader.op_type == "Clip":
+        low, high = (constant(operand(reader, index)) for index in (1, 2))
+        return -inf if low is None else low.item(), inf if high is None else high.item()
+    if reader.op_type == "HardSigmoid" and (slope := attribute(reader, "alpha", 0.2)) > 0:
+        offset = attribute(reader, "beta", 0.5)
+        return -offset / slope, (1 - offset) / slope
+    if reader.op_type == "Mul":  # x * gate(x) is flat where its gate is shut
+        for gate in (other.producer() for other in reader.inputs if other is not None):
+            if gate and gate.op_type in ("Sigmoid", "HardSigmoid") and gate.inputs[0] is value:
+                return _of_reader(gate, value, depth)[0], inf
+    return FLAT_BEYOND.get(reader.op_type, EVERYTHING)
