@@ -28,7 +28,7 @@ def seeded_inputs(values: Iterable[ir.Value], signed: bool = True) -> Tensors:
     return feed
 
 
-def difference(expected: np.ndarray, found: np.ndarray) -> float:
+def difference(expected: np.ndarray, found: np.ndarray, least_scale: float = 1e-30) -> float:
     """The largest error, as a share of the largest expected value. Infinite unless shapes and NaNs agree."""
     if expected.shape != found.shape:
         return np.inf
@@ -40,7 +40,7 @@ def difference(expected: np.ndarray, found: np.ndarray) -> float:
     error = float(np.abs(np.subtract(expected, found, dtype=np.float64)).max(initial=0))
     if not np.isfinite(error):
         return np.inf
-    return error / max(float(np.abs(expected, dtype=np.float64).max(initial=0)), 1e-30)
+    return error / max(float(np.abs(expected, dtype=np.float64).max(initial=0)), least_scale)
 
 
 def region_error(

@@ -72,6 +72,10 @@ def _upgrade(node: ir.Node, opset: int) -> None:
             set_input(node, 2, node.inputs[1])
             set_input(node, 1, None)
             set_attributes(node, coordinate_transformation_mode="asymmetric", nearest_mode="floor")
+        case "Resize" if attribute(node, "coordinate_transformation_mode") == "tf_half_pixel_for_nn":
+            if (attribute(node, "mode", "nearest"), attribute(node, "nearest_mode")) != ("nearest", "floor"):
+                raise UserError(f"{label(node)} uses tf_half_pixel_for_nn", "Export the model with opset 13 or later.")
+            set_attributes(node, coordinate_transformation_mode="half_pixel", nearest_mode="round_prefer_ceil")
         case "Split" if opset < 18 and (len(node.inputs) < 2 or node.inputs[1] is None):
             set_input(node, 1, np.array([shape(part)[attribute(node, "axis", 0)] for part in node.outputs], np.int64))
         case "BatchNormalization":

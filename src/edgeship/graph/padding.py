@@ -2,7 +2,7 @@
 
 import onnx_ir as ir
 
-from edgeship.graph.edit import set_attributes
+from edgeship.graph.edit import Builder, set_attributes, set_input
 from edgeship.graph.nodes import attribute, shape
 
 
@@ -43,9 +43,12 @@ def _without_ceil_mode(
             last -= stride
         ends.append(max(end, last + span - size - begin))
     if begins + ends != pads:
-        counts_pads = attribute(node, "count_include_pad") and any(pads)
-        if counts_pads or any(end >= size for end, size in zip(ends, attribute(node, "kernel_shape"))):
-            return pads  # the overhang would enter the average, or be more padding than runtimes take
+        if any(end >= size for end, size in zip(ends, attribute(node, "kernel_shape"))):
+            return pads  # a dilated window can overhang by more padding than runtimes take
+        if attribute(node, "count_include_pad") and any(pads):
+            # The pads count towards the average and the overhang does not, so they become a layer of their own.
+            set_input(node, 0, Builder(node).op("Pad", node.inputs[0], [0, 0, *begins, 0, 0, *pads[len(sizes) :]]))
+            begins, ends = [0] * len(sizes), [end - pad for end, pad in zip(ends, pads[len(sizes) :])]
         set_attributes(node, count_include_pad=None)
     set_attributes(node, ceil_mode=None)
     return begins + ends

@@ -61,7 +61,7 @@ def partition(graph: ir.Graph, profile: Profile, deny: Collection[str] = ()) -> 
     # Without a CPU to fall back on, the first refusals already fail the import, and more would only hide them.
     limit = profile.max_subgraphs if profile.cpu_fallback or not refused else len(groups)
     surplus = Refusal(
-        f"{profile.name} runs at most {limit} subgraph(s), and those with the most work are kept",
+        f"{profile.name} runs at most {limit} subgraph(s); those with the most work are kept",
         f"{len(groups)} subgraphs",
         "Mend the other refused nodes, or cut the model with model.outputs.",
     )

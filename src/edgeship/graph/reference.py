@@ -11,13 +11,14 @@ import numpy as np
 import onnx_ir as ir
 
 from edgeship.graph.equivalence import TOLERANCE, difference, seeded_inputs
-from edgeship.graph.nodes import shape
+from edgeship.graph.nodes import reads, shape
 from edgeship.graph.tracing import RunFailed, trace
 
 Inputs = dict[tuple[str | None, ir.DataType | None], np.ndarray]  # by name and type: pixels may come in two forms
 Samples = dict[str | None, tuple[tuple[int, ...], np.ndarray]]
 
 PLACES = np.sort(np.random.default_rng(0).random(2048))  # where a large tensor is sampled
+MOVING = ("Identity", "Reshape", "Flatten", "Squeeze", "Unsqueeze", "Transpose", "Slice", "Split", "Concat", "Resize")
 NUDGE = 1e-6  # about what a layer's rounding does to a value
 AMPLIFIED = 10  # an edit may move a tensor this many times as far as the nudge does
 
@@ -80,7 +81,19 @@ class Reference:
 
     def _errors(self, samples: Samples) -> dict[str | None, float]:
         shared = ((name, self._samples[name], found) for name, found in samples.items() if name in self._samples)
-        return {name: difference(old[1], new[1]) if old[0] == new[0] else np.inf for name, old, new in shared}
+        return {
+            name: difference(old[1], new[1], 1.0 if name in self._squashed else 1e-30) if old[0] == new[0] else np.inf
+            for name, old, new in shared
+        }
+
+    @cached_property
+    def _squashed(self) -> set[str | None]:
+        """The runtime's Sigmoid moves in steps of 6e-8 however small it gets, so it is measured against 1."""
+        names: set[str | None] = set()
+        for node in self._model.graph:
+            if node.op_type == "Sigmoid" or (node.op_type in MOVING and any(v.name in names for v in reads(node))):
+                names.update(value.name for value in node.outputs)
+        return names
 
 
 def _sample(model: ir.Model, inputs: Inputs) -> Samples:

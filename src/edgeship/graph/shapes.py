@@ -72,7 +72,10 @@ def _at_shapes(declared: ir.Model, shapes: boundary.Shapes) -> Shaped:
     try:
         reference = Reference(source)
     except RunFailed as error:
-        raise DoesNotFit(f"ONNX Runtime cannot run the model at {shapes}: {error}", CHECK_SHAPE) from error
+        remedy = (
+            "Export it with operators and types that ONNX Runtime has." if "implement" in str(error) else CHECK_SHAPE
+        )
+        raise DoesNotFit(f"ONNX Runtime cannot run the model at {shapes}: {error}", remedy) from error
     if broken := reference.all_nan():
         raise UserError(
             f"The model's output '{broken[0]}' is NaN throughout, on signed and on positive inputs",

@@ -16,7 +16,7 @@ from edgeship.graph.boundary import cut_before
 from edgeship.graph.edit import WINDOWED, fresh_name, is_read, remove_unread
 from edgeship.graph.equivalence import seeded_inputs
 from edgeship.graph.inference import OPSET, infer
-from edgeship.graph.nodes import attribute, constant, label, nbytes, operand, shape
+from edgeship.graph.nodes import attribute, constant, label, nbytes, operand, reads, shape
 from edgeship.graph.padding import make_padding_explicit
 from edgeship.graph.splicing import expand, take_branch
 from edgeship.graph.tracing import outside_inputs, run_nodes, trace
@@ -75,8 +75,13 @@ class Walk:
         if not onnx.defs.has(node.op_type, OPSET) and self.opset > OPSET:
             return None if expand(node, self.opset) else self._refuse(node, f"has no form in opset {OPSET}")
         if node.op_type in WINDOWED:
+            varies = node.inputs[0] in self._from_input
             make_padding_explicit(node)
+            self._from_input.update(reads(node)[:1] if varies else ())  # it may have put a Pad in between
         self._find_shapes(node)
+        if node.op_type == "Resize" and _is_ambiguous_resize(node):
+            problem = "aligns corners at a size that is not a whole number, which runtimes compute differently"
+            self._refuse(node, problem, "Export it with an output size in place of a scale")
         if any(value in self._from_input for value in node.inputs):
             self._from_input.update(node.outputs)
         for value in node.outputs:
@@ -120,7 +125,12 @@ class Walk:
         schema = onnx.defs.get_schema(node.op_type, self.opset)
         if "Sequence" in node.op_type or "Optional" in node.op_type:
             self._refuse(node, "works on a list or an optional value, not on a tensor")
-        if variables and (schema.has_type_and_shape_inference_function or node.op_type == "Compress"):
+        # ONNX has no rule for some operators, and gives up on some forms of others. Those are measured by a run.
+        if node.op_type in ("Slice", "Compress"):
+            depends_on_data = any(value.const_value is None for value in reads(node)[1:])
+        else:
+            depends_on_data = bool(variables) and schema.has_type_and_shape_inference_function
+        if depends_on_data:
             self._refuse(node, "has an output whose size depends on the data")
         for value, array in run_nodes([node], seeded_inputs(variables), self.opset).items():
             value.dtype, value.shape = ir.DataType.from_numpy(array.dtype), ir.Shape(array.shape)
@@ -163,6 +173,14 @@ class Walk:
         raise UserError(
             f"{label(node)} {problem}", f"{remedy}, or cut before it with {setting}" if setting else f"{remedy}."
         )
+
+
+def _is_ambiguous_resize(node: ir.Node) -> bool:
+    scales = constant(operand(node, 2))
+    if attribute(node, "coordinate_transformation_mode") != "align_corners" or scales is None or not scales.size:
+        return False
+    axes = attribute(node, "axes", slice(None))
+    return not np.allclose(np.array(shape(node.inputs[0]))[axes] * scales, np.array(shape(node.outputs[0]))[axes])
 
 
 def _check_value(value: ir.Value, owner: str, may_be_empty: bool = True) -> None:

@@ -52,8 +52,9 @@ def run_nodes(
             continue
         # Weights are fed like inputs, which spares serialising and copying them.
         array = arrays[value.name] = feed[value] if value.const_value is None else value.const_value.numpy()
+        # No shape is declared, so the runtime's own shape inference has nothing to go by, right or wrong.
         kind = onnx.helper.np_dtype_to_tensor_dtype(array.dtype)
-        model.graph.input.append(onnx.helper.make_tensor_value_info(str(value.name), kind, array.shape))
+        model.graph.input.append(onnx.helper.make_tensor_value_info(str(value.name), kind, None))
     for node in nodes:
         ir.serde.serialize_node_into(model.graph.node.add(), node)
     for value in wanted:

@@ -9,7 +9,7 @@ from edgeship.errors import UserError
 from edgeship.graph.nodes import attribute, constant
 from edgeship.graph.sources import check_size, data_file
 
-HALVES = (ir.DataType.FLOAT16, ir.DataType.BFLOAT16)
+HALF = ir.DataType.FLOAT16
 WEIGHTED = ("Conv", "ConvTranspose", "Gemm", "MatMul", "BatchNormalization", "LayerNormalization", "PRelu")
 
 
@@ -25,13 +25,13 @@ def read_weights(model: ir.Model, path: Path) -> None:
         for value in graph.initializers.values()
         if value.const_value is not None
     }
-    check_size(sum(tensor.size * 4 if tensor.dtype in HALVES else _stored_bytes(tensor) for tensor in tensors.values()))
+    check_size(sum(tensor.size * 4 if tensor.dtype == HALF else _stored_bytes(tensor) for tensor in tensors.values()))
     for value, tensor in tensors.items():
         value.const_value = tensor = _in_memory(tensor, path)
         value.type, value.shape = ir.TensorType(tensor.dtype), ir.Shape(tensor.shape)
     for graph in graphs:
         for value in (*graph.inputs, *(value for node in graph for value in node.outputs)):
-            if value.dtype in HALVES:
+            if value.dtype == HALF:
                 value.dtype = ir.DataType.FLOAT
         for node in graph:
             _widen_attributes(node, path)
@@ -75,7 +75,7 @@ def _widen_attributes(node: ir.Node, path: Path) -> None:
     for name, item in list(node.attributes.items()):
         if item.type == ir.AttributeType.TENSOR:
             node.attributes[name] = ir.AttrTensor(name, _in_memory(item.value, path))
-        elif name in ("to", "dtype", "output_dtype") and attribute(node, name) in HALVES:
+        elif name in ("to", "dtype", "output_dtype") and attribute(node, name) == HALF:
             node.attributes[name] = ir.AttrInt64(name, ir.DataType.FLOAT.value)
 
 
@@ -83,7 +83,7 @@ def _in_memory(tensor: ir.TensorProtocol, model: Path) -> ir.TensorProtocol:
     if tensor.dtype == ir.DataType.STRING:
         return tensor
     array = _external(tensor, model) if isinstance(tensor, ir.ExternalTensor) else tensor.numpy()
-    return ir.Tensor(array.astype(np.float32) if tensor.dtype in HALVES else array)
+    return ir.Tensor(array.astype(np.float32) if tensor.dtype == HALF else array)
 
 
 def _external(tensor: ir.ExternalTensor, model: Path) -> np.ndarray:

@@ -112,10 +112,12 @@ def _identify(x: ir.Value, form: list[ir.Node]) -> tuple[str, list[Any], dict[st
             return "LeakyRelu", [], {"alpha": float(slope[0])}
         return "PRelu", [slope.reshape(spread)], {}
     low, high = found.min(), found.max()
+    if low == high:
+        return None
     if found.shape[1] == 1 and max(-low, high) < 1e29 and matches(np.clip(points, low, high), 0):
         return "Clip", [np.float32(low), np.float32(high)], {}
     beta, beside = evaluate([0.0, 2**-10])[:, 0]
     alpha = (beside - beta) * 2**10
-    if (low, high) != (0, 0) and alpha and matches(np.clip(points * alpha + beta, 0, 1)):
+    if alpha and matches(np.clip(points * alpha + beta, 0, 1)):
         return "HardSigmoid", [], {"alpha": float(alpha), "beta": float(beta)}
     return None

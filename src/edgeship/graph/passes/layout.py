@@ -7,11 +7,12 @@ import onnx_ir as ir
 
 from edgeship.graph.edit import Builder, attributes_of
 from edgeship.graph.nodes import attribute, constant, operand, producer, shape
+from edgeship.graph.passes.affine import as_affine
 
 Accepts = Callable[[ir.Node], bool]
 RESHAPES = ("Reshape", "Flatten", "Squeeze", "Unsqueeze")
 ELEMENT_WISE = (
-    "Abs", "Add", "Cast", "Celu", "Clip", "Div", "Elu", "Erf", "Exp", "Gelu", "HardSigmoid", "HardSwish", "LeakyRelu",
+    "Abs", "Add", "Celu", "Clip", "Div", "Elu", "Erf", "Exp", "Gelu", "HardSigmoid", "HardSwish", "LeakyRelu",
     "Log", "Max", "Min", "Mish", "Mul", "Neg", "Pow", "PRelu", "Reciprocal", "Relu", "Selu", "Sigmoid", "Softplus",
     "Sqrt", "Sub", "Tanh",
 )  # fmt: skip
@@ -115,6 +116,8 @@ def _best_turn(group: dict[ir.Node, None]) -> list[int] | None:
     # Where it costs nothing, a bias or an activation is still better off beside its convolution.
     worthwhile = any(producer(node.inputs[0], *ABSORBING) for node in before)
     worthwhile &= all(node.op_type in ELEMENT_WISE for node in group)
+    if all(map(as_affine, group)):
+        worthwhile |= any(reader.op_type == "Conv" for node in after for reader in node.successors())
 
     def saved(perm: list[int]) -> float:
         total = sum(attribute(node, "perm") == perm for node in after) - added
@@ -125,7 +128,7 @@ def _best_turn(group: dict[ir.Node, None]) -> list[int] | None:
                 for r in output.consumers()
             )
             total += (undo == perm) - stays
-        return total + 0.5 * (worthwhile and perm in undoing)
+        return total + 0.5 * worthwhile
 
     options = dict.fromkeys(map(tuple, undoing + [attribute(node, "perm") for node in after]))
     best = max(map(list, options), key=saved, default=None)

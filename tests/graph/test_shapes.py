@@ -1,0 +1,155 @@
+import numpy as np
+import onnx
+import pytest
+
+from edgeship.errors import UserError
+from edgeship.graph.files import describe_io, load, save
+from edgeship.graph.nodes import shape
+from edgeship.graph.settings import ModelSettings
+from edgeship.graph.shapes import make_static
+from support.graphs import imported, ops, write
+
+IO = "(float[1,3,8,8] x) => (float y)"
+
+
+def output_shapes(*arguments):
+    return [item["shape"] for item in describe_io(make_static(*arguments).model)["outputs"]]
+
+
+OLD = {
+    "Softmax over several axes": (9, "y=Softmax<axis=1>(x)"),
+    "Softmax by default": (11, "p=GlobalMaxPool(x) y=LogSoftmax(p)"),
+    "Clip": (7, "y=Clip<max=1.5>(x)"),
+    "Pad": (9, "y=Pad<pads=[0,0,1,2,0,0,3,0],value=2.0>(x)"),
+    "Slice": (9, "y=Slice<starts=[1,-3],ends=[1000,-1],axes=[3,2]>(x)"),
+    "Split": (11, "a,b=Split<axis=2>(x) y=Sub(a,b)"),
+    "Squeeze": (11, "s=Squeeze<axes=[0]>(x) y=Unsqueeze<axes=[-1]>(s)"),
+    "reduction": (17, "y=ReduceMax<axes=[1]>(x)"),
+    "TopK": (9, "y,i=TopK<k=2>(x)"),
+    "Dropout": (7, "d,mask=Dropout<ratio=0.3>(x) y=Relu(d)"),
+    "Upsample": (7, 'y=Upsample<scales=[1.0,1.0,2.0,3.0],mode="linear">(x)'),
+    "Upsample with an input": (9, "y=Upsample(x,scales)"),
+    "Resize": (10, 'y=Resize<mode="linear">(x,scales)'),
+    "TensorFlow's Resize": (
+        11,
+        'y=Resize<coordinate_transformation_mode="tf_half_pixel_for_nn",nearest_mode="floor">(x,none,scales)',
+    ),
+    "BatchNormalization": (7, "y=BatchNormalization<spatial=1>(x,v,v,v,v)"),
+    "GroupNormalization": (21, "y=GroupNormalization<num_groups=1>(x,v,v)"),
+    "newer Conv": (24, "a=Conv(x,w) k=Cast<to=1,saturate=1>(a) y=Tanh(k)"),
+    "Attention": (23, "y=Attention(x,x,x)"),
+    "RMSNormalization": (23, "y=RMSNormalization(x,row)"),
+    "Swish": (24, "y=Swish(x)"),
+}
+
+
+@pytest.mark.parametrize("case", OLD)
+def test_any_opset_comes_in(tmp_path, case):
+    opset, body = OLD[case]
+    constants = {"scales": [1, 1, 2, 2.5], "none": np.zeros(0), "v": [0.5, 1, 2], "w": (2, 3, 3, 3), "row": (8,)}
+    assert imported(write(tmp_path, IO, body, opset, **constants)).model.opset_imports == {"": 21}
+
+
+def test_an_open_batch_becomes_one(tmp_path):
+    for batch in ("N", "?", "-1"):
+        assert output_shapes(write(tmp_path, f"(float[{batch},3] x) => (float y)", "y=Relu(x)")) == [[1, 3]]
+
+
+def test_a_declared_size_can_be_overridden(tmp_path):
+    path = write(tmp_path, "(float[10,3,8,8] x) => (float[10,2,6,6] y)", "y=Conv(x,w)", w=(2, 3, 3, 3))
+    assert output_shapes(path, [1, 3, 20, 30]) == [[1, 2, 18, 28]]
+
+
+def test_an_override_may_not_turn_into_a_batch(tmp_path):
+    path = write(tmp_path, "(float[1,3,8,8] x) => (float[1,192] y)", "y=Reshape(x,s)", s=[-1, 192])
+    with pytest.raises(UserError, match="built for an input of"):
+        make_static(path, [1, 3, 16, 16])
+
+
+@pytest.mark.parametrize(
+    ("declared", "body", "given", "message"),
+    [
+        ("N,H,W,3", "t=Transpose<perm=[0,3,1,2]>(x) y=Conv(t,w)", [1, 3, 12, 16], r"takes NHWC.*\[1,12,16,3\]"),
+        ("N,3,H,W", "y=Conv(x,w)", [1, 12, 16, 3], r"takes NCHW.*\[1,3,12,16\]"),
+        ("N,C,H,W", "y=Conv(x,w)", [1, 12, 16, 3], r"takes NCHW.*\[1,3,12,16\]"),
+        ("N,3,H,W", "y=Conv(x,w)", None, r"left open: \[\?,3,\?,\?\].*model.shape=\[1,3,224,224\]"),
+        ("N,3,H,W", "y=Conv(x,w)", [3, 12, 12], "3 axes"),
+        ("N,3,H,W", "y=Conv(x,w)", [1, 3, 2, 9], "Conv 'n_y'.*axis of 0"),
+        ("N,3,H,W", "y=Conv(x,w)", [1, 5, 9, 9], "Check model.shape"),
+        ("N,3,H,W", "y=Conv(x,w)", {"z": [1]}, "'z', which is no input"),
+        ("N,3,H,W", "y=Conv(x,w)", [1, 3, 10**6, 10**6], "above the limit"),
+    ],
+)
+def test_a_wrong_shape_is_explained(tmp_path, declared, body, given, message):
+    with pytest.raises(UserError, match=message):
+        make_static(write(tmp_path, f"(float[{declared}] x) => (float y)", body, w=(2, 3, 3, 3)), given)
+
+
+@pytest.mark.parametrize("given", [[1, 0, 3], [1, -1], "1,3", [1.5], {"x": 3}])
+def test_a_shape_is_positive_whole_numbers(given):
+    with pytest.raises(UserError, match="above 0"):
+        ModelSettings(shape=given)
+
+
+def test_several_inputs_are_given_by_name(tmp_path):
+    path = write(tmp_path, "(float[1,H] a, float[1,H] b) => (float y)", "y=Add(a,b)")
+    assert output_shapes(path, {"a": [1, 5], "b": [1, 5]}) == [[1, 5]]
+    with pytest.raises(UserError, match=r"model.shape=\{a:\[1,5\],b:\[1,5\]\}"):
+        make_static(path, [1, 5])
+
+
+def test_a_cut_drops_what_cannot_be_imported(tmp_path):
+    body = "r=Relu(x) s=Sigmoid(r) g=Greater(s,limit) y=NonZero(g)"
+    path = write(tmp_path, "(float[1,9] x, float[1] limit) => (int64 y)", body)
+    with pytest.raises(UserError, match=r"""NonZero 'n_y'.*depends on the data.*model.outputs=\["s"\]"""):
+        make_static(path)
+    io = describe_io(make_static(path, None, ["s", "r"]).model)
+    assert [[item["name"] for item in io[end]] for end in io] == [["x"], ["s", "r"]]
+    with pytest.raises(UserError, match="Did you mean s"):
+        make_static(path, None, ["n_s"])
+
+
+def test_a_branch_on_a_shape_is_taken(tmp_path):
+    body = """r=Relu(x) n=Shape<end=1>(r) c=Equal(n,one)
+        y=If<then_branch=a () => (float p) {k=Constant<value_ints=[0]>() p=Squeeze(r,k)},
+            else_branch=b () => (float q) {q=Tanh(r)}>(c)"""
+    path = write(tmp_path, "(float[N,3] x) => (float y)", body, one=[1])
+    assert ops(imported(path)) == "Relu Squeeze"
+    assert ops(imported(path, shape=[2, 3])) == "Relu Tanh"
+
+
+def test_folding_does_not_inflate_the_model(tmp_path):
+    path = write(tmp_path, "(float[1,1] x) => (float y)", "t=Tile(c,n) y=Add(x,t)", c=[[2.0]], n=[2100, 2100])
+    save(make_static(path).model, tmp_path / "static.onnx")
+    assert (tmp_path / "static.onnx").stat().st_size < 2000
+
+
+def test_a_window_never_starts_beyond_the_input(tmp_path):
+    body = "y=MaxPool<kernel_shape=[1,1],strides=[2,2],ceil_mode=1>(x)"
+    assert output_shapes(write(tmp_path, "(float[1,1,12,12] x) => (float y)", body, 13)) == [[1, 1, 6, 6]]
+
+
+def test_a_graph_that_needs_positive_inputs_is_still_checked(tmp_path):
+    shaped = make_static(write(tmp_path, IO, "l=Log(x) y=Mul(l,x)"))
+    assert shaped.record["max_error"] == 0
+
+
+def test_half_precision_is_widened(tmp_path):
+    path = write(
+        tmp_path,
+        "(float16[1,4] x) => (float16 y)",
+        "f=Cast<to=1>(x) h=Cast<to=10>(f) y=Mul(h,c)",
+        c=np.float16([1, 2, 3, 4]),
+    )
+    model = make_static(path).model
+    assert {value.dtype.name for node in model.graph for value in (*node.inputs, *node.outputs)} == {"FLOAT"}
+
+
+def test_a_saved_model_is_plain_onnx_with_every_shape(tmp_path):
+    model = make_static(write(tmp_path, IO, "a=Conv(x,w) y=Mul(a,s)", w=(300, 3, 3, 3), s=2.0)).model
+    first, second = tmp_path / "first.onnx", tmp_path / "second.onnx"
+    save(model, first)
+    onnx.checker.check_model(first, full_check=True)
+    save(load(first), second)
+    assert first.read_bytes() == second.read_bytes()
+    assert [shape(node.outputs[0]) for node in load(first).graph] == [(1, 300, 6, 6)] * 2
