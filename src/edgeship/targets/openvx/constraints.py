@@ -10,6 +10,7 @@ from edgeship.graph.windows import windows
 from edgeship.targets.openvx import strides
 from edgeship.targets.openvx.dialects import AMD, KHRONOS, VERISILICON, Dialect
 from edgeship.targets.openvx.layout import aligned, nchw
+from edgeship.targets.openvx.reshaping import MOST_COPIES, reshape_steps
 
 POOLS = ("MaxPool", "AveragePool")
 RESHAPES = ("Reshape", "Flatten", "Squeeze", "Unsqueeze", "Identity")
@@ -67,7 +68,7 @@ def _not_planar(node: ir.Node) -> str | None:
 
 
 def _computed_parameter(node: ir.Node) -> str | None:
-    computed = [value for value in node.inputs[1:] if value is not None and constant(value) is None]
+    computed = [value for value in node.inputs[1:] if value is not None and value.const_value is None]
     return f"'{computed[0].name}' is computed" if computed else None
 
 
@@ -127,7 +128,7 @@ def _averages_outside(node: ir.Node, counted: bool) -> str | None:
 def _unusual_broadcast(node: ir.Node) -> str | None:
     result = shape(node.outputs[0])
     full = nchw(node.outputs[0])
-    computed = [value for value in node.inputs if constant(value) is None]
+    computed = [value for value in data_inputs(node) if value.const_value is None]
     found = " and ".join(str(list(shape(value))) for value in node.inputs)
     if len(node.inputs) != 2 or any(aligned(shape(value), result) != nchw(value) for value in computed):
         return found
@@ -151,13 +152,24 @@ def _wide_concat(node: ir.Node) -> str | None:
     return None if 2 <= len(node.inputs) <= MAX_CONCAT else f"{len(node.inputs)} inputs"
 
 
-def _needs_reshape_layer(node: ir.Node) -> str | None:
+def _dear_reshape(node: ir.Node) -> str | None:
     before, after = node.inputs[0], node.outputs[0]
     flattened = nchw(before)[0] == nchw(after)[0] and all(
         reader.op_type == "Gemm" and index == 0 for reader, index in after.uses()
     )
-    free = nchw(before) == nchw(after) or flattened or not after.uses()
-    return None if free else f"{list(shape(before))} to {list(shape(after))}"
+    copies = sum(step.copies for step in reshape_steps(nchw(before), nchw(after)))
+    free = flattened or not after.uses()
+    return None if free or copies <= MOST_COPIES else f"{list(shape(before))} to {list(shape(after))}"
+
+
+def _thin_deconvolution(node: ir.Node) -> str | None:
+    return f"an input of {list(shape(node.inputs[0]))}" if 1 in shape(node.inputs[0])[2:] else None
+
+
+def _padded_deconvolution(node: ir.Node) -> str | None:
+    if any(window.before for window in windows(node)):
+        return f"pads {attribute(node, 'pads')}"
+    return f"a batch of {batch}" if (batch := shape(node.inputs[0])[0]) > 1 else None
 
 
 def _unusual_slope(node: ir.Node) -> str | None:
@@ -206,6 +218,7 @@ def profile(dialect: Dialect, precision: str = "float32") -> Profile:
             documented=False,
         ),
         Constraint(("ConvTranspose",), "both ends must be cropped alike", _uneven_deconvolution, CUT),
+        Constraint(("ConvTranspose",), "the input must be at least 2x2", _thin_deconvolution, CUT, documented=False),
         Constraint(("ConvTranspose",), "it must have one group", _grouped, CUT),
         Constraint(
             ("AveragePool",),
@@ -226,9 +239,12 @@ def profile(dialect: Dialect, precision: str = "float32") -> Profile:
         Constraint(("Clip",), "it must clip from 0 to a positive limit", _unusual_clip, CUT),
         Constraint(("Slice",), "steps must be 1", _stepped_slice, CUT),
     ]
+    if dialect != AMD:  # VeriSilicon's runtime crashes on the one and miscomputes the other
+        rule = "it must have no pads, and a batch of 1"
+        rules.append(Constraint(("ConvTranspose",), rule, _padded_deconvolution, CUT, documented=False))
     if dialect == KHRONOS:
-        rule = "it must only add or drop trailing axes of length 1, feed a fully connected layer, or end the model"
-        rules.append(Constraint(RESHAPES, rule, _needs_reshape_layer, VENDOR))
+        rule = f"it must feed a fully connected layer, end the model, or take at most {MOST_COPIES} copies of slices"
+        rules.append(Constraint(RESHAPES, rule, _dear_reshape, VENDOR))
     if dialect == AMD:
         rules += [
             Constraint(("Concat",), f"it must have 2 to {MAX_CONCAT} inputs", _wide_concat, CUT),

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any
 from edgeship.errors import UserError
 from edgeship.files import read_json
 from edgeship.quantize.schemes import Scheme
-from edgeship.targets.base import Build, Built, Target
+from edgeship.targets.base import Build, Built, Check, Target
 from edgeship.targets.openvx.dialects import DIALECTS
 from edgeship.targets.openvx.sdk import Sdk
 
@@ -58,12 +58,11 @@ class OpenVx(Target):
         return self.profile_key() | {"env": self.env} | {role: sdk.identity() for role, sdk in self._sdks().items()}
 
     def build(self, job: Build) -> Built:
-        import onnx_ir as ir
-
+        from edgeship.graph.files import load
         from edgeship.targets.openvx.project import write_project
 
         sdks = self._sdks()
-        model = ir.load(job.imported / "float.onnx")
+        model = load(job.imported / "float.onnx")
         nodes = write_project(model, DIALECTS[self.vendor], self.precision, job.bundle)
         programs = {role: sdk.build(job.bundle, f"bin/{role}/anntest") for role, sdk in sdks.items()}
         return Built(
@@ -84,6 +83,12 @@ class OpenVx(Target):
         folders = [str(self._sdks()["host"].library_folder()), os.environ.get("LD_LIBRARY_PATH")]
         # VeriSilicon's driver compiles its kernels as it starts, with headers that it finds through this variable.
         return {"LD_LIBRARY_PATH": os.pathsep.join(filter(None, folders)), "VIVANTE_SDK_DIR": self.sdk} | self.env
+
+    def checks(self) -> Iterator[Check]:
+        if self.sdk is None:
+            yield Check("OpenVX SDK", "target.sdk is not set, so code is generated but not built", "note")
+        for role, sdk in self._sdks().items():
+            yield Check(f"OpenVX SDK ({role})", f"{sdk.root}, with {sdk.identity()['compiler'][0]}")
 
     def run(self, bundle: Path, frames: Iterable[Feed]) -> Iterator[Feed]:
         manifest = read_json(bundle / "manifest.json")

@@ -1,0 +1,132 @@
+"""The size of generated OpenVX code, and the cost of generating it.
+
+ResNet-50 and VGG-19 are the weightless graphs in the onnx package, given seeded random weights. Each figure is for a
+whole process, start-up included. "Generation" reads the imported model and writes the project, as `compile` does;
+"from ONNX" starts from the source file, so it includes shapes, import and their checks against ONNX Runtime.
+No registry has AMD's model compiler, so its figures are not measured here: they were recorded with MIVisionX 3.4.0,
+on the same ResNet-50 graph and a two-core x86-64 machine.
+
+With --networks FOLDER, each model there is instead generated and compiled in both dialects, and run on VeriSilicon's
+simulator with one random frame. The error is the largest difference from ONNX Runtime over the largest value, for the
+outputs and for the logits before each softmax. That takes about 10 CPU seconds for each billion MACs.
+"""
+
+import resource
+import sys
+import tempfile
+from pathlib import Path
+
+import numpy as np
+import onnx
+
+from edgeship.graph.importer import import_file
+from measure import arguments, table, timed
+
+LIGHT = Path(onnx.__file__).parent / "backend/test/data/light"
+GENERATE = """
+import sys
+from pathlib import Path
+from edgeship.targets.openvx.dialects import DIALECTS
+from edgeship.targets.openvx.project import write_project
+dialect, path, folder = DIALECTS[sys.argv[1]], Path(sys.argv[2]), Path(sys.argv[3])
+if path.name == "float.onnx":
+    from edgeship.graph.files import load
+    model = load(path)
+else:
+    from edgeship.graph.importer import import_file
+    from edgeship.targets.openvx.constraints import profile
+    model = import_file(path, profile(dialect))
+print(write_project(model, dialect, "float32", folder))
+"""
+IMPORT = """
+import sys
+from pathlib import Path
+from edgeship.graph.files import save
+from edgeship.graph.importer import import_file
+from edgeship.targets.openvx.target import OpenVx
+save(import_file(sys.argv[2], OpenVx(vendor=sys.argv[1]).profile()), Path(sys.argv[3]))
+"""
+
+
+def fill_weights(source: Path, filled: Path, *, logits: bool = False) -> None:
+    """Each ConstantOfShape becomes random weights, at a scale that neither kills nor saturates a deep network."""
+    model, rng = onnx.load(source), np.random.default_rng(1)
+    graph = model.graph
+    shapes = {tensor.name: tensor for tensor in graph.initializer}
+    readers = {name: (node, index) for node in graph.node for index, name in enumerate(node.input)}
+    for node in [node for node in graph.node if node.op_type == "ConstantOfShape"]:
+        dims = onnx.numpy_helper.to_array(shapes[node.input[0]])
+        reader, index = readers[node.output[0]]
+        values = rng.random(tuple(dims), np.float32) - np.float32(0.5)
+        if reader.op_type == "BatchNormalization" and index in (1, 4):
+            residual = readers.get(reader.output[0], (reader,))[0].op_type in ("Add", "Sum")
+            values = (1 + values / 4) * np.float32(0.3 if residual and index == 1 else 1)
+        else:
+            values *= np.float32(np.sqrt(24 / np.prod(dims[1:])) if len(dims) > 1 else 0.1)
+        graph.initializer.append(onnx.numpy_helper.from_array(values, node.output[0]))
+        graph.node.remove(node)
+    if logits:
+        names = [node.input[0] for node in graph.node if node.op_type == "Softmax"]
+        graph.output.extend(onnx.helper.make_tensor_value_info(name, onnx.TensorProto.FLOAT, None) for name in names)
+    model.ir_version = max(model.ir_version, 4)
+    onnx.save(model, filled)
+
+
+def generation(folder: Path) -> None:
+    rows: list[list[object]] = [["ResNet-50", "AMD's compiler (recorded)", "3,463", "", 90, "", 2.1, "", ""]]
+    for title, name, vendors in (("ResNet-50", "resnet50", ("amd", "khronos")), ("VGG-19", "vgg19", ("amd",))):
+        source, imported = folder / "source.onnx", folder / "float.onnx"
+        # In processes of their own, because a child's peak memory is never less than its parent's.
+        timed(sys.executable, __file__, "--fill", LIGHT / f"light_{name}.onnx", source)
+        for vendor in vendors:
+            (out := folder / f"{name}-{vendor}").mkdir()
+            timed(sys.executable, "-c", IMPORT, vendor, source, imported)
+            whole, last = (timed(sys.executable, "-c", GENERATE, vendor, path, out) for path in (source, imported))
+            lines = {file.name: file.read_text().count("\n") for file in out.iterdir() if file.suffix != ".bin"}
+            module = next(count for file, count in lines.items() if file.startswith("annmodule.c"))
+            weights_mb = (out / "weights.bin").stat().st_size / 2**20
+            costs = [last.cpu_seconds, whole.cpu_seconds, last.peak_mb / weights_mb, whole.peak_mb / weights_mb]
+            target = "mivisionx" if vendor == "amd" else "openvx"
+            rows.append([title, f"target={target}", module, sum(lines.values()), int(last.output), *costs])
+    header = ["Model", "Generator", "Lines of annmodule", "Lines in all", "Nodes", "Generation, CPU s"]
+    header += ["From ONNX, CPU s", "Generation, peak memory / weights", "From ONNX, peak memory / weights"]
+    table("OpenVX code generation", header, rows)
+
+
+def on_simulator(networks: Path, vendors: list[str]) -> None:
+    sys.path.insert(0, str(Path(__file__).resolve().parents[1] / "tests"))
+    from support import openvx
+    from support.openvx_run import bundled, errors, random_frames
+
+    table("Networks on the OpenVX simulator", ["Network", "Vendor", "Error", "Simulator, CPU s"], [])
+    for vendor in vendors:
+        target = openvx.target(vendor, megabytes=1536)
+        for path in sorted(networks.glob("*.onnx")):
+            with tempfile.TemporaryDirectory() as scratch:
+                source = Path(scratch) / "source.onnx"
+                fill_weights(path, source, logits=True)
+                model = import_file(source, target.profile())
+                bundle = bundled(model, target, Path(scratch))
+                before = sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2])
+                error = np.max(list(errors(source, target, bundle, random_frames(model)).values()))
+                seconds = sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2]) - before
+            print(f"| {path.stem} | {vendor} | {error:.1e} | {seconds:.0f} |", flush=True)
+
+
+def main() -> None:
+    parser = arguments(__doc__)
+    parser.add_argument("--networks", type=Path, help="a folder of ONNX models, with or without weights, to simulate")
+    parser.add_argument("--vendors", nargs="+", default=["khronos", "amd"], help="the dialects to simulate")
+    parser.add_argument("--fill", nargs=2, type=Path, metavar=("IN", "OUT"), help="only give a model random weights")
+    options = parser.parse_args()
+    if options.fill:
+        fill_weights(*options.fill)
+    elif options.networks:
+        on_simulator(options.networks, options.vendors)
+    else:
+        with tempfile.TemporaryDirectory() as folder:
+            generation(Path(folder))
+
+
+if __name__ == "__main__":
+    main()
