@@ -21,11 +21,12 @@ def every_stage(config: Config) -> list[Stage]:
     for name, declared in config.flow.stages.items():
         if name in (*stages, "configure", "deploy") or not re.fullmatch(r"[A-Za-z]\w*", name, re.ASCII):
             raise UserError(f"A stage cannot be called '{name}'", "Use a new name of letters, digits and underscores.")
-        for source in declared.inputs:
+        stage = own_stage(name, declared)
+        for source in stage.inputs:
             if source.partition("/")[0] not in stages:
                 cause = f"Stage '{name}' reads '{source}', which is no earlier stage"
                 raise UserError(cause, f"Choose its inputs from: {', '.join(stages)}.")
-        stages[name] = own_stage(name, declared)
+        stages[name] = stage
     return list(stages.values())
 
 

@@ -2,35 +2,45 @@
 
 import pkgutil
 import re
-from functools import partial
+from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
 from edgeship.errors import UserError
-from edgeship.pipeline.config import Config, OwnStage
+from edgeship.pipeline.config import Config
 from edgeship.pipeline.stage import Job, Needs, Stage
 
-
-def own_stage(name: str, declared: OwnStage) -> Stage:
-    if not re.fullmatch(r"[\w.]+:\w+", declared.function):
-        raise UserError(f"flow.stages.{name}.function is '{declared.function}'", "Write it as module:function.")
-    return Stage(name, tuple(declared.inputs), partial(_needs, declared), _Call(name, declared.function))
+KINDS = {"function": str, "inputs": list, "params": dict, "files": list}
 
 
-def _needs(declared: OwnStage, config: Config) -> Needs:
-    params = {"function": declared.function, "params": declared.params}
-    sources = {name: Path(name).absolute() for name in declared.files}
-    return Needs(params, sources, modules=(declared.function.partition(":")[0],))
+@dataclass(frozen=True)
+class _Declared:
+    function: str  # module:function, called with a Job and the params
+    inputs: list[str] = field(default_factory=list)
+    params: dict[str, Any] = field(default_factory=dict)
+    files: list[str] = field(default_factory=list)  # the project's files that it reads
 
+    def needs(self, config: Config) -> Needs:
+        sources = {str(name): Path(str(name)).absolute() for name in self.files}
+        module = self.function.partition(":")[0]
+        return Needs({"function": self.function, "params": self.params}, sources, modules=(module,))
 
-class _Call:
-    def __init__(self, name: str, function: str) -> None:
-        self.name, self.function = name, function
-
-    def __call__(self, job: Job) -> None:
+    def run(self, job: Job) -> None:
         try:
-            pkgutil.resolve_name(self.function)(job, **job.config.flow.stages[self.name].params)
+            pkgutil.resolve_name(self.function)(job, **self.params)
         except (UserError, TimeoutError):
             raise
         except Exception as error:
-            cause = f"The project's stage '{self.name}' stopped on {type(error).__name__}: {error}"
+            cause = f"The project's own stage stopped on {type(error).__name__}: {error}"
             raise UserError(cause, f"Mend {self.function}.") from error
+
+
+def own_stage(name: str, settings: Any) -> Stage:
+    remedy = "Give it `function: module:function`, and if need be `inputs: [...]`, `params: {...}` and `files: [...]`."
+    if not isinstance(settings, dict) or not re.fullmatch(r"\w+(\.\w+)*:\w+", str(settings.get("function"))):
+        raise UserError(f"flow.stages.{name} names no function", remedy)
+    for key, value in settings.items():
+        if key not in KINDS or not isinstance(value, KINDS[key]):
+            raise UserError(f"flow.stages.{name}.{key} is an unknown key, or of the wrong type", remedy)
+    declared = _Declared(**settings)
+    return Stage(name, tuple(map(str, declared.inputs)), declared.needs, declared.run)

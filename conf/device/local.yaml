@@ -1,2 +1,1 @@
-defaults: [schema, _self_]
 kind: local

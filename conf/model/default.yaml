@@ -1,1 +1,1 @@
-defaults: [schema, _self_]
+# The defaults as they are; `edgeship config` prints them. Add a key here to change it.

@@ -1,5 +1,4 @@
 # Caffe classifiers: BGR less the ImageNet mean.
-defaults: [schema, _self_]
 resize: crop
 crop_fraction: 0.875
 channels: bgr

@@ -1,5 +1,4 @@
 # torchvision and timm classifiers.
-defaults: [schema, _self_]
 resize: crop
 crop_fraction: 0.875
 interpolation: bicubic

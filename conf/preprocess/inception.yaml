@@ -1,5 +1,4 @@
 # TensorFlow classifiers: RGB from -1 to 1.
-defaults: [schema, _self_]
 resize: crop
 crop_fraction: 0.875
 channels: rgb

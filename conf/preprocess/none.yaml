@@ -1,2 +1,1 @@
 # Nothing is assumed: tensors are fed as they are, and pictures need values or another preset.
-defaults: [schema, _self_]

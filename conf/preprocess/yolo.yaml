@@ -1,5 +1,4 @@
 # YOLOv5 and later: RGB from 0 to 1, padded with grey.
-defaults: [schema, _self_]
 resize: letterbox
 pad_value: 114
 channels: rgb

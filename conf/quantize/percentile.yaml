@@ -1,3 +1,2 @@
-defaults: [schema, _self_]
 method: percentile
 mixed: false

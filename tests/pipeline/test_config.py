@@ -39,6 +39,11 @@ def test_a_wrong_setting_is_named(composer, override, words):
     assert all(word in str(error.value) for word in words), error.value
 
 
+def test_names_in_a_mapping_need_no_plus(composer):
+    config = composer.compose(["evaluate.kinds={a:mask}", "evaluate.kinds.b=values", "model.shape.left=[1,3]"])
+    assert (config.evaluate.kinds, config.model.shape) == ({"a": "mask", "b": "values"}, {"left": [1, 3]})
+
+
 def test_every_packaged_choice_composes(composer):
     for path in PACKAGED.glob("*/*.yaml"):
         assert isinstance(composer.compose([f"{path.parent.name}={path.stem}"]), Config)

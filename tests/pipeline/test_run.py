@@ -131,7 +131,7 @@ def test_check_needs_no_frames_and_until_stops_early(project):
 def test_a_projects_own_stage_is_cached_and_follows_its_code(project):
     (project / "my_stages.py").write_text(MY_STAGE)
     (project / "sizes.py").write_text("def megabytes(path): return 1")
-    own = "+flow.stages.weigh={function:'my_stages:weigh',inputs:[quantize],params:{unit:MB}}"
+    own = "flow.stages.weigh={function:'my_stages:weigh',inputs:[quantize],params:{unit:MB}}"
     project.run(own)
     project.run(own)
     assert project.bodies() == ONCE | {"weigh": 1}

@@ -21,9 +21,9 @@ STAGES = ["shapes", "import", "frames", "quantize", "compile", "evaluate"]
 GRID = [
     "model.path=model.onnx,other.onnx",
     "quantize.scheme=per_channel,per_tensor,power_of_two",
-    "quantize=fast,minmax",
+    "preprocess=unit,inception", "quantize=fast",
 ]
-GRID_BODIES = {"shapes": 2, "import": 2, "frames": 1, "quantize": 12, "compile": 12, "evaluate": 12}
+GRID_BODIES = {"shapes": 2, "import": 2, "frames": 2, "quantize": 12, "compile": 12, "evaluate": 12}
 
 
 def small_model(path, seed=0, size=16):

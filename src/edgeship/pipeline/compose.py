@@ -1,22 +1,25 @@
 """From conf/ and overrides to a typed config. The one module that imports Hydra."""
 
+import copy
 import importlib
 import pkgutil
 import re
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import fields, is_dataclass
+from dataclasses import Field, fields, is_dataclass
 from functools import cache
 from pathlib import Path
 from typing import Any
 
 import yaml
 from hydra import version
+from hydra._internal.config_loader_impl import ConfigLoaderImpl
+from hydra._internal.config_repository import CachingConfigRepository
 from hydra._internal.core_plugins.basic_sweeper import BasicSweeper
 from hydra._internal.hydra import Hydra
 from hydra._internal.utils import create_config_search_path
-from hydra.core.config_search_path import SearchPathQuery
+from hydra.core.config_search_path import ConfigSearchPath, SearchPathQuery
 from hydra.core.config_store import ConfigStore
 from hydra.core.global_hydra import GlobalHydra
 from hydra.core.hydra_config import HydraConfig
@@ -31,11 +34,31 @@ import edgeship.conf
 import edgeship.targets
 from edgeship.errors import UserError
 from edgeship.pipeline.config import Config, marked
-from edgeship.pipeline.overrides import misspelt, quote_paths
+from edgeship.pipeline.overrides import for_hydra, misspelt, quoted
 
 PACKAGED = Path(edgeship.conf.__file__).parent
 SCHEMA = "edgeship_schema"
 Point = Callable[[Config, list[str], int], float]  # a sweep's config, overrides and number; returns its objective
+
+
+class _Loader(ConfigLoaderImpl):
+    """Hydra reads and merges every file twice for each point of a sweep, which takes longer than a cached point."""
+
+    def __init__(self, search_path: ConfigSearchPath) -> None:
+        super().__init__(search_path)
+        self.files = CachingConfigRepository(self.repository)
+        self.merged: dict[str, DictConfig] = {}
+
+    def _parse_overrides_and_create_caching_repo(self, config_name: str | None, overrides: list[str]) -> Any:
+        parsed = OverridesParser.create().parse_overrides(overrides)
+        self._process_config_searchpath(config_name, parsed, self.files)
+        return parsed, self.files
+
+    def _compose_config_from_defaults_list(self, defaults: list[Any], repo: Any) -> DictConfig:
+        key = repr([(default.config_path, default.package) for default in defaults])
+        if key not in self.merged:
+            self.merged[key] = super()._compose_config_from_defaults_list(defaults, repo)
+        return copy.deepcopy(self.merged[key])
 
 
 class Composer:
@@ -54,13 +77,14 @@ class Composer:
         search_path.prepend("edgeship", str(PACKAGED), anchor=SearchPathQuery(provider="schema"))
         version.setbase("1.3")
         GlobalHydra.instance().clear()
-        self.hydra = Hydra.create_main_hydra2("edgeship", search_path)
+        self.hydra = Hydra("edgeship", _Loader(search_path))
+        GlobalHydra.instance().initialize(self.hydra)
         if str(project) not in sys.path:
             sys.path.append(str(project))  # for the project's own stages and metrics
 
     def compose(self, overrides: list[str]) -> Config:
         with _plain_errors(overrides):
-            composed = self.hydra.compose_config("config", quote_paths(overrides, _path_keys()), RunMode.RUN)
+            composed = self.hydra.compose_config("config", for_hydra(overrides, _keys()), RunMode.RUN)
             return _typed(composed, self.project)
 
     def grid(self, overrides: list[str]) -> list[list[str]]:
@@ -85,28 +109,37 @@ class Composer:
             return point(_typed(composed, project), list(state.overrides.task), int(state.job.num))
 
         quiet = ["hydra/job_logging=none", "hydra/hydra_logging=none", "hydra.output_subdir=null"]
-        ours = [*quiet, *quote_paths([f"hydra.sweep.dir={scratch}"], {"hydra.sweep.dir"})]
+        ours = [*quiet, f"hydra.sweep.dir={quoted(str(scratch))}"]
         with _plain_errors(overrides):
-            self.hydra.multirun("config", job, ours + quote_paths(overrides, _path_keys(), sweep=True))
+            self.hydra.multirun("config", job, ours + for_hydra(overrides, _keys(), sweep=True))
 
 
 def _parsed(overrides: list[str]) -> list[Override]:
-    return OverridesParser.create().parse_overrides(quote_paths(overrides, _path_keys(), sweep=True))
+    return OverridesParser.create().parse_overrides(for_hydra(overrides, _keys(), sweep=True))
 
 
 def _typed(composed: DictConfig, project: Path) -> Config:
     sections: dict[str, Any] = {}
     for name in map(str, composed):
         if name != "hydra":
-            section = composed[name]
-            sections[name] = OmegaConf.to_object(section) if isinstance(section, DictConfig) else section
-    if unknown := sections.keys() - vars(Config()).keys():
-        raise misspelt(min(unknown), _keys())
+            sections[name] = _section(name, composed[name])
     config = Config(**sections)
     for _, section, name in marked(config, "path"):
         if (path := getattr(section, name)) is not None:
             setattr(section, name, str(project / Path(path).expanduser()))
     return config
+
+
+def _section(name: str, section: Any) -> Any:
+    """`+key=value` gets past Hydra's own check of the keys."""
+    kind = OmegaConf.get_type(section) if isinstance(section, DictConfig) else None
+    if name not in _keys():
+        raise misspelt(name, _keys())
+    if not (kind and is_dataclass(kind)):
+        return section
+    if unknown := set(map(str, section)) - {setting.name for setting in fields(kind)}:
+        raise misspelt(f"{name}.{min(unknown)}", _keys())
+    return OmegaConf.to_object(section)
 
 
 @cache
@@ -119,24 +152,16 @@ def _targets() -> dict[str, type]:
 def _register_schemas() -> None:
     schemas = ConfigStore.instance()
     schemas.store(SCHEMA, Config)
-    for group, section in vars(Config()).items():
-        if is_dataclass(section) and group != "target":
-            schemas.store("schema", type(section), group)
     for folder, target in _targets().items():
         schemas.store(f"{folder}_schema", target, "target")
 
 
 @cache
-def _keys() -> dict[str, bool]:
-    """Every key of any config, and whether it holds a path."""
+def _keys() -> dict[str, Field[Any]]:
+    """Every key of any config."""
     sections = [*vars(Config()).items(), *(("target", target) for target in _targets().values())]
     settings = [(f"{group}.", setting) for group, kind in sections if is_dataclass(kind) for setting in fields(kind)]
-    settings += [("", setting) for setting in fields(Config)]
-    return {prefix + setting.name: bool(setting.metadata.get("path")) for prefix, setting in settings}
-
-
-def _path_keys() -> set[str]:
-    return {key for key, is_path in _keys().items() if is_path}
+    return {prefix + setting.name: setting for prefix, setting in [*settings, *(("", one) for one in fields(Config))]}
 
 
 @contextmanager

@@ -14,14 +14,6 @@ from edgeship.targets.base import Target
 
 
 @dataclass
-class OwnStage:
-    function: str = "???"  # module:function, called with a pipeline.stage.Job
-    inputs: list[str] = field(default_factory=list)
-    params: dict[str, Any] = field(default_factory=dict)
-    files: list[str] = field(default_factory=list)  # the project's files that it reads
-
-
-@dataclass
 class FlowSettings:
     until: str = "deploy"
     retries: int = 2
@@ -31,7 +23,7 @@ class FlowSettings:
     workers: int = 2
     scheduler: str | None = field(default=None, metadata={"code": True})  # a Dask scheduler can send code back
     work_pool: str = "edgeship"
-    stages: dict[str, OwnStage] = field(default_factory=dict, metadata={"code": True})
+    stages: dict[str, Any] = field(default_factory=dict, metadata={"code": True})  # see stages/own.py
 
     def __post_init__(self) -> None:
         if self.task_runner not in ("threads", "dask"):

@@ -4,6 +4,8 @@ import difflib
 import os
 import re
 from collections.abc import Callable, Collection
+from dataclasses import Field
+from typing import Any
 
 from edgeship.errors import UserError
 from edgeship.pipeline.config import Config, marked
@@ -11,21 +13,31 @@ from edgeship.pipeline.config import Config, marked
 GROUP_CHOICE = re.compile(r"\w+=[\w-]+")
 
 
-def quote_paths(overrides: list[str], path_keys: Collection[str], *, sweep: bool = False) -> list[str]:
-    """Hydra's grammar has no room for brackets or accents, and reads `2024` as a number, unless they are quoted."""
-    quoted = []
+def for_hydra(overrides: list[str], settings: dict[str, Field[Any]], *, sweep: bool = False) -> list[str]:
+    spelt = []
     for override in overrides:
-        key, _, value = override.partition("=")
-        exists = os.path.lexists(value)
-        literal = exists or not (value in ("", "null") or re.match(r"['\"]|\$\{\w|(choice|glob)\(", value))
-        if key.lstrip("+") in path_keys and literal:
-            paths = value.split(",") if sweep and not exists else [value]
-            override = f"{key}={','.join(map(_quoted, paths))}"
-        quoted.append(override)
-    return quoted
+        key, equals, value = override.partition("=")
+        setting = settings.get(".".join(key.lstrip("+").split(".")[:2]))
+        if setting and equals and setting.metadata.get("path") and _is_literal(value):
+            # Hydra's grammar has no room for brackets or accents, and reads `2024` as a number, unless they are quoted.
+            paths = value.split(",") if sweep and not os.path.lexists(value) else [value]
+            override = f"{key}={','.join(map(quoted, paths))}"
+        elif setting and equals and not key.startswith("+") and _adds_names(key, setting):
+            override = f"++{override}"
+        spelt.append(override)
+    return spelt
 
 
-def _quoted(text: str) -> str:
+def _is_literal(value: str) -> bool:
+    return os.path.lexists(value) or not (value in ("", "null") or re.match(r"['\"]|\$\{\w|(choice|glob)\(", value))
+
+
+def _adds_names(key: str, setting: Field[Any]) -> bool:
+    """Hydra wants a `+` before each new name in a mapping, though the names there are the user's own."""
+    return setting.default_factory is dict or (key.count(".") > 1 and setting.type in (Any, "Any"))
+
+
+def quoted(text: str) -> str:
     text = re.sub(r"(\\*)\$\{", r"\1\1\\${", text)  # OmegaConf's interpolation
     return "'" + re.sub(r"(\\*)('|\Z)", lambda match: match[1] * 2 + match[2].replace("'", "\\'"), text) + "'"
 

@@ -40,6 +40,7 @@ def _environment() -> jinja2.Environment:
         trim_blocks=True,
         lstrip_blocks=True,
         auto_reload=False,
+        bytecode_cache=jinja2.FileSystemBytecodeCache(),  # compiling the templates would be a tenth of a cached run
     )
     environment.globals.update(charts=charts, drawing=drawing, wording=wording)
     return environment
