@@ -22,8 +22,10 @@ INTRODUCTION = """\
 What each target accepts. A node that breaks a rule is [rewritten](offload.md) where an exact replacement exists.
 If none does, it runs on the CPU (TIDL) or fails the import (the others). `target=onnxruntime` accepts anything.
 
-*Documented* says whether the vendor's manual states the rule. `python -m edgeship.targets.tables` writes this page from
-the constraints and rewrites in the code; do not edit it.
+*Documented* says whether the vendor's manual states the rule, for at least one of the releases here. The other rules
+come from a tool's source, its behaviour or its users' reports, or are assumed for safety.
+
+`python -m edgeship.targets.tables` writes this page from the code; do not edit it.
 """
 
 

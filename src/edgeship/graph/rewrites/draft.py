@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from functools import reduce
 from math import prod
+from typing import Any
 
 import numpy as np
 import onnx_ir as ir
@@ -74,10 +75,10 @@ class Draft(Builder):
     def scale(self, x: ir.Value, factor: float) -> ir.Value:
         return x if factor == 1 else self.op("Mul", x, float(factor))
 
-    def conv(self, x: ir.Value, weights: Operand, bias: Operand = None, **attributes: object) -> ir.Value:
+    def conv(self, x: ir.Value, weights: Operand, bias: Operand = None, **attributes: Any) -> ir.Value:
         return self.op("Conv", x, weights, *([] if bias is None else [bias]), **attributes)
 
-    def slide(self, op_type: str, x: ir.Value, axes: Sequence[Window], *operands: Operand, **extra: object) -> ir.Value:
+    def slide(self, op_type: str, x: ir.Value, axes: Sequence[Window], *operands: Operand, **extra: Any) -> ir.Value:
         """A Conv or pool that yields exactly `out` positions of each window. The trailing padding is worked out."""
         assert all(w.before >= 0 for w in axes)
         # Equal padding on both sides is what runtimes support best, so it is used wherever it gives the same windows.

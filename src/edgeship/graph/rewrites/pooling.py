@@ -8,6 +8,7 @@ import onnx_ir as ir
 
 from edgeship.graph.nodes import attribute, shape
 from edgeship.graph.rewrites.draft import Draft
+from edgeship.graph.rewrites.resizing import REPEAT
 from edgeship.graph.rewrites.rule import Result, rule
 from edgeship.graph.windows import Window, windows
 
@@ -78,8 +79,7 @@ def max_pool_after_doubling(d: Draft, node: ir.Node) -> Result:
     axes = windows(node)
     if len(axes) != 2 or any((w.kernel, w.stride, w.dilation) != (2, 1, 1) for w in axes):
         return None
-    nearest = {"coordinate_transformation_mode": "asymmetric", "nearest_mode": "floor"}
-    x = d.op("Resize", d.x, None, [1.0, 1.0, 2.0, 2.0], mode="nearest", **nearest)
+    x = d.op("Resize", d.x, None, [1.0, 1.0, 2.0, 2.0], **REPEAT)
     return d.slide("MaxPool", x, [replace(w, size=2 * w.size, kernel=3, stride=2) for w in axes])
 
 

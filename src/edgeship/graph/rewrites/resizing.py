@@ -1,5 +1,7 @@
 """Resize by any factor and sampling. Along each axis it is a fixed linear map, which the runtime itself reveals."""
 
+from typing import Any
+
 import numpy as np
 import onnx_ir as ir
 
@@ -10,11 +12,11 @@ from edgeship.graph.rewrites.rule import Result, rule
 from edgeship.graph.rewrites.slicing import LARGEST_SELECTION, mix_along
 from edgeship.graph.tracing import run_nodes
 
-REPEAT = {"mode": "nearest", "coordinate_transformation_mode": "asymmetric", "nearest_mode": "floor"}
-CENTRED = {"mode": "linear", "coordinate_transformation_mode": "half_pixel"}
+REPEAT: dict[str, Any] = {"mode": "nearest", "coordinate_transformation_mode": "asymmetric", "nearest_mode": "floor"}
+CENTRED: dict[str, Any] = {"mode": "linear", "coordinate_transformation_mode": "half_pixel"}
 
 
-def resized_identity(d: Draft, size: int, scale: float | None, out: int, attributes: dict[str, object]) -> np.ndarray:
+def resized_identity(d: Draft, size: int, scale: float | None, out: int, attributes: dict[str, Any]) -> np.ndarray:
     amount = [None, [out, size]] if scale is None else [[scale, 1.0]]
     probe = d.op("Resize", np.eye(size), None, *amount, **attributes)
     return run_nodes([probe.producer()], {})[probe]
@@ -52,7 +54,7 @@ def resize_respelt(d: Draft, node: ir.Node) -> Result:
     if (factors := whole_factors(node)) is None or (found := matrices(d, node)) is None:
         return None
     for usual in (REPEAT, CENTRED):
-        probes = (resized_identity(d, shape(d.x)[axis], factors[axis], 0, dict(usual)) for axis in found)
+        probes = (resized_identity(d, shape(d.x)[axis], factors[axis], 0, usual) for axis in found)
         if all(np.allclose(matrix, probe, atol=1e-6) for matrix, probe in zip(found.values(), probes)):
             return d.op("Resize", d.x, None, factors, **usual) if found else d.x
     return None

@@ -54,9 +54,11 @@ def odd_bias(node: ir.Node) -> str | None:
     return f"a bias of shape {list(shape(bias))}"
 
 
+def weights_first(node: ir.Node) -> str | None:
+    return "the first operand is a constant" if is_weight(node.inputs[0]) else None
+
+
 def not_matrices(node: ir.Node) -> str | None:
-    if is_weight(node.inputs[0]):
-        return "the first operand is a constant"
     return f"weights of shape {list(shape(node.inputs[1]))}" if len(shape(node.inputs[1])) < 2 else None
 
 
@@ -138,8 +140,9 @@ def products(soc: Soc, release: str) -> Iterator[Constraint]:
     yield setting("Gemm", "alpha", 1)
     yield setting("Gemm", "beta", 1)
     yield Constraint(("Gemm",), "The bias is a constant with one value an output", odd_bias, "Add it separately.")
-    rule = "The first operand is computed, and the second has two axes or more"
-    yield Constraint(("Gemm", "MatMul"), rule, not_matrices, "Swap and transpose the operands.")
+    yield Constraint(("MatMul",), "The second operand has two axes or more", not_matrices, "Make it a column.")
+    rule, remedy = "The first operand is computed at run time", "Swap and transpose the operands."
+    yield Constraint(("Gemm", "MatMul"), rule, weights_first, remedy, documented=False)
     if release == "09_02":
         rule = "Operands are broadcast along the channel axis only"
         yield Constraint(("MatMul",), rule, broadcast_above_channel, "Use a newer release.")

@@ -53,11 +53,14 @@ def moves_batch(node: ir.Node) -> str | None:
     return f"order {order}" if len(shape(node.inputs[0])) == 4 and order[0] != 0 else None
 
 
+def not_zeros(node: ir.Node) -> str | None:
+    value = constant(operand(node, 2))
+    return f"value {value.item():g}" if value is not None and value.any() else None
+
+
 def odd_padding(node: ir.Node) -> str | None:
-    amounts, value, axes = constant(node.inputs[1]), constant(operand(node, 2)), axes_from_end(node, 3)
+    amounts, axes = constant(node.inputs[1]), axes_from_end(node, 3)
     assert amounts is not None
-    if value is not None and value.any():
-        return f"value {value.item():g}"
     outside = any(axis < -2 and amount for axis, amount in zip(axes * 2, amounts))
     return f"pads {amounts.tolist()}" if outside or (amounts < 0).any() else None
 
@@ -115,7 +118,7 @@ def computed_grid(node: ir.Node) -> str | None:
 def rules(soc: Soc, release: str) -> Iterator[Constraint]:
     cuts = ("Slice", "Split")
     yield Constraint(cuts, "The input has at most four axes, and batch 1", cut_outside_a_frame, CUT)
-    yield Constraint(("Slice",), "It cuts one axis", several_axes, "Use one Slice an axis.", release == "09_02")
+    yield Constraint(("Slice",), "It cuts one axis", several_axes, "Use one Slice an axis.")
     yield Constraint(("Slice",), "The step is 1", strided, "Subsample with a pool.")
     if release == "09_02":
         yield Constraint(("Concat",), "It joins channels, or flattened tensors", concat_off_channel, CUT)
@@ -127,7 +130,8 @@ def rules(soc: Soc, release: str) -> Iterator[Constraint]:
     if release == "10_01":
         yield Constraint(("Transpose",), "The batch axis stays first", moves_batch, CUT)
     yield setting("Pad", "mode", "constant")
-    yield Constraint(("Pad",), "It adds zeros, to height and width only", odd_padding, "Pad with zeros.")
+    yield Constraint(("Pad",), "It adds to height and width only", odd_padding, "Use Concat or Slice.")
+    yield Constraint(("Pad",), "The value is zero", not_zeros, "Pad with zeros.", documented=False)
     yield from resizing(release)
     yield from indexing(release)
 
@@ -141,10 +145,9 @@ def resizing(release: str) -> Iterator[Constraint]:
         "`round_prefer_ceil`",
         odd_sampling,
         "Export with align_corners=False.",
-        documented=release >= "11_00",
     )
     yield setting("Resize", "antialias", 0)
-    yield setting("Resize", "exclude_outside", 0, documented=release >= "11_00")
+    yield setting("Resize", "exclude_outside", 0)
     yield setting("Resize", "keep_aspect_ratio_policy", "stretch")
 
 
@@ -174,7 +177,7 @@ def indexing(release: str) -> Iterator[Constraint]:
     scatters = ("ScatterElements", "ScatterND")
     yield Constraint(scatters, "Updates run along the width and have one channel", odd_scatter, CUT)
     rule = "The data is all zeros" if release == "09_02" else "Constant data is all zeros"
-    yield Constraint(scatters, rule, odd_base, CUT, documented=release != "10_01")
+    yield Constraint(scatters, rule, odd_base, CUT)
     rule = "There is no reduction" + (", except that ScatterND may add or take extremes" if newest else "")
     yield Constraint(scatters, rule, odd_reduction, CUT)
     rule = f"Sampling is 2-D and {'nearest or linear' if newest else 'nearest'}"

@@ -36,7 +36,7 @@ def long_axes(value: ir.Value | None) -> int:
     return sum(size > 1 for size in shape(value))
 
 
-def setting(ops: str, name: str, wanted: object, documented: bool = True) -> Constraint:
+def setting(ops: str, name: str, wanted: object) -> Constraint:
     """An attribute that must keep ONNX's default."""
 
     def violation(node: ir.Node) -> str | None:
@@ -44,7 +44,7 @@ def setting(ops: str, name: str, wanted: object, documented: bool = True) -> Con
         return None if found == wanted else f"{name} is {found}"
 
     remedy = f"Export the layer with {name}={wanted}."
-    return Constraint(tuple(ops.split()), f"`{name}` must be {wanted}", violation, remedy, documented)
+    return Constraint(tuple(ops.split()), f"`{name}` must be {wanted}", violation, remedy)
 
 
 def fixed_parameters(node: ir.Node) -> str | None:
@@ -88,14 +88,12 @@ def general(soc: Soc, release: str) -> Iterator[Constraint]:
         over_four_long_axes,
         "Merge some of its axes.",
     )
-    parametrised = """BatchNormalization Clip Conv ConvTranspose InstanceNormalization LayerNormalization PRelu Pad Pow
-        ReduceMax ReduceMin Reshape Resize Slice Split TopK"""
-    yield Constraint(
-        tuple(parametrised.split()),
-        "Only the first input is computed at run time",
-        fixed_parameters,
-        "Make the other inputs constants before exporting.",
-    )
+    for documented, ops in (
+        (True, "Conv ConvTranspose PRelu Reshape Slice Split TopK"),
+        (False, "BatchNormalization Clip InstanceNormalization LayerNormalization Pad Pow ReduceMax ReduceMin Resize"),
+    ):
+        rule, remedy = "Only the first input is computed at run time", "Make the others constants before exporting."
+        yield Constraint(tuple(ops.split()), rule, fixed_parameters, remedy, documented)
     yield Constraint(("Cast",), "A Cast stands only at an input or an output of the model", inner_cast, CUT)
 
 

@@ -67,13 +67,13 @@ def rules(soc: Soc, release: str) -> Iterator[Constraint]:
         documented=False,
     )
     yield Constraint(("MaxPool",), "A pool yields values only", indices, "Upsample without them.", documented=False)
-    yield setting("MaxPool", "storage_order", 0, documented=release >= "11_00")
+    yield setting("MaxPool", "storage_order", 0)
     if release >= "11_00":
         rule = f"The plane has at most {LARGEST_GLOBAL_PLANE} pixels"
         yield Constraint(("GlobalAveragePool",), rule, large_plane, "Pool in two steps.")
     yield Constraint(("ReduceMax", "ReduceMin"), "It reduces the height axis only", not_over_height, CUT)
     yield setting("ArgMax ReduceMax ReduceMin", "keepdims", 1)
     yield Constraint(("ArgMax",), "It runs over the channel axis", not_over_channels, CUT)
-    yield setting("ArgMax", "select_last_index", 0, documented=release >= "11_00")
+    yield setting("ArgMax", "select_last_index", 0)
     yield Constraint(("TopK",), "It runs over the height axis", top_not_over_height, CUT)
     yield setting("TopK", "sorted", 1)
