@@ -101,7 +101,7 @@ def input_order(value: ir.Value) -> Shape:
         for node in current.consumers():
             if node.op_type in SPATIAL and rank > 2:
                 return axes[0], *axes[2:], axes[1]
-            perm = attribute(node, "perm", range(rank)[::-1]) if node.op_type == "Transpose" else range(rank)
+            perm = attribute(node, "perm", range(rank))
             for output in node.outputs:
                 if output not in seen and (output.shape is None or len(output.shape) == rank):
                     seen.add(output)

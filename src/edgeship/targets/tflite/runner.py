@@ -65,6 +65,8 @@ def _decode(results: dict[str, Any], port: dict[str, Any]) -> Any:
         parts = [_decode(results, part) for part in port["of"]]
         if "concatenate" in port:
             return np.concatenate(parts, port["concatenate"])
+        if "slice" in port:
+            return parts[0][tuple(slice(*bounds) for bounds in port["slice"])]
         return parts[0].reshape(port["reshape"]) if "reshape" in port else parts[0].transpose(port["transpose"])
     values = results[port["tensor"]].reshape(port["shape"]).transpose(np.argsort(port["axes"]))
     if port["scale"] is None:

@@ -10,6 +10,7 @@ from edgeship.targets.tflite.layers.elementwise import aligned
 from edgeship.targets.tflite.layout import View
 from edgeship.targets.tflite.qdq import Layer, quant_after
 from edgeship.targets.tflite.tensors import (
+    Quant,
     Tensor,
     apply,
     edge_padded,
@@ -32,32 +33,39 @@ def reshape(layer: Layer) -> View:
     return layer.view().reshaped(layer.shape)
 
 
-def permutation(layer: Layer) -> list[int]:
-    return layer.attribute("perm", list(range(len(layer.shape)))[::-1])
-
-
 def transpose(layer: Layer) -> View:
-    return layer.view().transposed(permutation(layer))
+    return layer.view().transposed(layer.attribute("perm"))
 
 
 def concat(layer: Layer) -> View:
     views = aligned(layer)
-    quant = quant_after(layer.node.outputs[0]) or views[0].tensor.quant
+    quant = quant_after(layer.node.outputs[0]) or _covering([view.tensor.quant for view in views])
     parts = [requantised(view.tensor, quant) for view in views]
     return views[0].holding(joined(parts, views[0].place(layer.attribute("axis"))))
 
 
-def split(layer: Layer) -> list[View]:
-    view, axis = layer.view(), layer.attribute("axis", 0)
-    ends = list(accumulate(shape(output)[axis] for output in layer.node.outputs))
-    return [view.holding(sliced(view.tensor, {view.place(axis): range(*span)})) for span in zip([0, *ends], ends)]
+def _covering(quants: list[Quant | None]) -> Quant | None:
+    if len(set(quants)) == 1:
+        return quants[0]
+    ends = np.array([quant.real(np.array([-128, 127])) for quant in quants if quant])
+    scale = np.ptp(ends) / 255
+    return Quant(scale, round(-128 - ends.min() / scale))
 
 
-def slice_(layer: Layer) -> View:
+def cuts(layer: Layer) -> list[dict[int, range]]:
+    """For each output of a Slice or Split, the indices that it keeps of the axes that are cut."""
+    if layer.node.op_type == "Split":
+        axis = layer.attribute("axis", 0)
+        ends = list(accumulate(shape(output)[axis] for output in layer.node.outputs))
+        return [{axis: range(*span)} for span in zip([0, *ends], ends)]
+    sizes, bounds = shape(layer.node.inputs[0]), zip(*(layer.real(index).tolist() for index in range(1, 5)))
+    return [{axis: range(sizes[axis])[start:end:step] for start, end, axis, step in bounds}]
+
+
+def cut(layer: Layer) -> list[View]:
     view = layer.view()
-    bounds = zip(*(layer.real(index).tolist() for index in range(1, 5)))
-    ranges = {view.place(axis): range(view.shape[axis])[start:end:step] for start, end, axis, step in bounds}
-    return view.holding(sliced(view.tensor, ranges))
+    places = [{view.place(axis): kept for axis, kept in ranges.items()} for ranges in cuts(layer)]
+    return [view.holding(sliced(view.tensor, ranges)) for ranges in places]
 
 
 def gather(layer: Layer) -> View:
