@@ -3,7 +3,7 @@
 Each classifier is quantised on 64 pictures by ONNX Runtime at four settings and by edgeship at two, which gives a
 spread of good and bad models. The share of changed answers over all the other pictures is the truth about each.
 Then the gate's rule is tried on 200 seeded draws of a few of those pictures, at several thresholds, on the logits and
-on their softmax. The default covers two models on 300 pictures; --full covers six on 936 and takes about 20 minutes.
+on their softmax. The default covers two models on 300 pictures; --full covers five on 936 and takes about 12 minutes.
 """
 
 import logging
@@ -20,7 +20,7 @@ from edgeship.frames.settings import Preprocess
 from edgeship.graph import runtime
 from measure import arguments, table, timed
 
-MODELS = ["resnet18", "mobilenetv2", "mobilenetv3_small", "efficientnet_b0", "deit_tiny", "resnet50"]
+MODELS = ["resnet18", "mobilenetv2", "mobilenetv3_small", "efficientnet_b0", "deit_tiny"]
 PEER_SETTINGS = {  # per channel, symmetric activations, 7-bit weights
     "ORT per-channel": (True, False, False),
     "ORT per-channel, 7-bit weights": (True, False, True),

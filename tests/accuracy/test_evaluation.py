@@ -12,7 +12,7 @@ from PIL import Image
 
 from edgeship.accuracy.evaluation import Subject, evaluate
 from edgeship.accuracy.settings import EvaluateSettings
-from edgeship.accuracy.windows import window
+from edgeship.accuracy.windows import gate_floor, window
 from edgeship.errors import UserError
 from edgeship.files import read_json, write_json
 from edgeship.frames.frameset import FrameSet
@@ -199,3 +199,9 @@ def test_the_stage_blocks_unless_told_not_to(subject, tmp_path, gate, status):
 def test_what_no_reader_can_see_is_not_counted_as_clipped(body, expected):
     model = ir.from_onnx_text(f'<ir_version: 10, opset_import: ["": 21]> g (float[2] x) => (float[2] y) {{ {body} }}')
     assert window(model.graph.inputs[0]) == expected
+
+
+def test_an_equalised_gate_shuts_at_its_own_level_in_each_channel():
+    body = "<float[2] c = {1, 4}> { s = Mul(x, c) g = Sigmoid(s) y = Mul(x, g) }"
+    model = ir.from_onnx_text(f'<ir_version: 10, opset_import: ["": 21]> g (float[2] x) => (float[2] y) {body}')
+    assert gate_floor(model.graph.inputs[0]).tolist() == [-8, -2]

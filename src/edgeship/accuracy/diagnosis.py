@@ -8,6 +8,7 @@ from edgeship.accuracy.windows import REARRANGING
 
 SOUND_DB = 25.0  # a layer above this, alone, is not worth naming
 WIDE_SPREAD = 10.0
+FEW_STEPS = 3.0
 NEAR_DB = 3.0  # an error this close to a layer's whole error is at least half of it
 MUCH_CLIPPED = 0.005  # of all activations; ranges chosen for least error clip a tenth of that
 FEW_CALIBRATION_FRAMES = 32
@@ -15,7 +16,7 @@ NAMED_LAYERS = 3
 REMEDIES = {
     "clipping": "Calibrate on more frames, and on frames like the held-out ones (frames.path, frames.count).",
     "channels": "Such unlike channels need equalising (quantize=default) or 16 bits (quantize.mixed=true).",
-    "outliers": "A few large values make the steps too coarse: allow 16 bits there (quantize.mixed=true).",
+    "outliers": "A few large values make the steps coarse: clip them (quantize=default) or allow quantize.mixed=true.",
     "weights": "Round the weights better (quantize=default), or use quantize.scheme=per_channel if the target has it.",
     "inputs": "Allow 16 bits there (quantize.mixed=true), on a target that has them.",
 }
@@ -95,6 +96,8 @@ def _cause(layer: Layer, layers: list[Layer]) -> tuple[str, str]:
         return "outliers", "its range is far wider than most of its values, so the steps are coarse"
     if cut := next((other for other in suspects if other.db("clipping") < alone + NEAR_DB), None):
         return "clipping", f"{cut.clipped:.2%} of its input '{cut.tensor}' falls outside the calibrated range"
+    if coarse := next((other for other in suspects if other.steps < FEW_STEPS), None):
+        return "outliers", f"the median channel of its input '{coarse.tensor}' varies by only {coarse.steps:.1f} steps"
     if layer.has_weights:
         return "weights", "the error comes from its rounded weights, or from how they magnify its input's rounding"
     return "inputs", "it magnifies the rounding of its inputs"

@@ -12,7 +12,7 @@ import numpy as np
 import onnx_ir as ir
 
 from edgeship.accuracy.parts import decibels
-from edgeship.accuracy.windows import window
+from edgeship.accuracy.windows import gate_floor, window
 from edgeship.frames.frameset import Feed
 from edgeship.graph import runtime
 from edgeship.graph.nodes import constant, operand
@@ -32,12 +32,14 @@ class Layer:
     scale: float
     zero: np.ndarray
     useful: tuple[float, float]  # its readers cannot tell values beyond these apart
+    floor: np.ndarray | None  # the same for each channel, where they differ
     has_weights: bool
     reads: list[str]
     energy: dict[str, float] = field(default_factory=dict)
     values: int = 0
     outside: int = 0
     peaks: np.ndarray | None = None
+    steps: float = math.inf  # by how many its median channel varies
 
     @property
     def bounds(self) -> tuple[float, float]:
@@ -67,8 +69,11 @@ class Layer:
         if exact.ndim == 4:
             peaks = np.minimum(exact.max((0, 2, 3)), self.useful[1]), -np.maximum(exact.min((0, 2, 3)), self.useful[0])
             self.peaks = np.max([*peaks, peaks[0] if self.peaks is None else self.peaks], 0)
+            if math.isinf(self.steps) and exact[0, 0].size >= 16:
+                self.steps = float(np.median(exact[:, :, ::2].std((0, 2, 3)))) / self.scale
         step = _stride(exact.size)
-        wanted = exact.reshape(-1)[::step].astype(np.float64).clip(*self.useful)
+        floor = self.useful[0] if self.floor is None else np.broadcast_to(self.floor, exact.shape).flat[::step]
+        wanted = exact.reshape(-1)[::step].astype(np.float64).clip(floor, self.useful[1])
         low, high = self.bounds
         self.values += wanted.size
         self.outside += int(((wanted < low - self.scale) | (wanted > high + self.scale)).sum())
@@ -77,7 +82,7 @@ class Layer:
             errors["signal"] = np.hypot(errors["signal"], 1)
         for name, found in codes.items():
             got = (found.reshape(-1)[::step] - np.float64(self.zero)) * self.scale
-            errors[name] = got.clip(*self.useful) - wanted
+            errors[name] = got.clip(floor, self.useful[1]) - wanted
         for name, error in errors.items():
             self.energy[name] = self.energy.get(name, 0.0) + float(np.square(error).sum())
 
@@ -149,6 +154,7 @@ def _layer(node: ir.Node, exact: dict[str | None, ir.Value]) -> Layer | None:
         scale=float(scale.item()),
         zero=np.zeros((), np.uint8) if zero is None else zero.reshape(()),
         useful=window(exact[tensor]),
+        floor=gate_floor(exact[tensor]),
         has_weights=any(op in WEIGHTED for op in ops),
         reads=reads,
     )

@@ -2,9 +2,10 @@
 
 from math import inf
 
+import numpy as np
 import onnx_ir as ir
 
-from edgeship.graph.nodes import attribute, constant, operand
+from edgeship.graph.nodes import attribute, constant, operand, sole_reader
 
 Window = tuple[float, float]
 EVERYTHING = (-inf, inf)
@@ -17,6 +18,18 @@ def window(value: ir.Value, depth: int = 0) -> Window:
     if value.is_graph_output() or not value.consumers() or depth > DEEPEST:
         return EVERYTHING
     return _union([_of_reader(reader, value, depth) for reader in value.consumers()])
+
+
+def gate_floor(value: ir.Value) -> np.ndarray | None:
+    """For x * gate(c * x), as equalising leaves it: the value in each channel below which the gate is shut."""
+    readers = value.consumers()
+    if value.is_graph_output() or [reader.op_type for reader in readers] != ["Mul", "Mul"]:
+        return None
+    for scaling, product in (readers, readers[::-1]):
+        factors, gate = constant(scaling.inputs[1]), sole_reader(scaling.outputs[0])
+        if factors is not None and (factors > 0).all() and gate and "Sigmoid" in gate.op_type:
+            return window(scaling.outputs[0])[0] / factors if gate.outputs[0] in product.inputs else None
+    return None
 
 
 def _union(windows: list[Window]) -> Window:
