@@ -3,7 +3,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from edgeship.devices.agent.compare import Mismatch, distance
+from edgeship.devices.agent.compare import Mismatch, distance, tolerance_for
 
 RANDOM = np.random.default_rng(0)
 
@@ -52,6 +52,7 @@ WRONG = {
     "zeros": (LOGITS * 0, LOGITS),
     "the mean": (np.full_like(DEPTH, 100), DEPTH),
     "a wrong scale": (LOGITS * 1.2, LOGITS),
+    "a wrong zero point": (LOGITS + 0.5, LOGITS),
     "one wrong frame": (changed(LOGITS, 2, LOGITS[1]), LOGITS),
     "the input ignored": (BOXES[[0, 0, 0]], BOXES),
     "one NaN": (changed(LOGITS, (0, 0, 0), np.nan), LOGITS),
@@ -76,10 +77,32 @@ def test_honest_differences_pass(case):
 
 
 @pytest.mark.parametrize("case", WRONG)
-@pytest.mark.parametrize("tolerance", [0.05, 0.15])
+@pytest.mark.parametrize("tolerance", [0.05, 0.3])
 def test_wrong_outputs_fail(case, tolerance):
     with pytest.raises(Mismatch):
         distance(*WRONG[case], tolerance)
+
+
+def test_logits_that_are_small_by_chance_are_not_judged_by_themselves():
+    random = np.random.default_rng(2)
+    assert distance(LOGITS + random.normal(0, 0.6, LOGITS.shape).astype(np.float32), LOGITS, 0.4) > 0.25
+    assert distance(PEAKED + random.normal(0, 0.6, PEAKED.shape), PEAKED, 0.4) > 0.25
+
+
+@pytest.mark.parametrize(
+    ("output", "stated", "metrics", "expected"),
+    [
+        (LOGITS, 0.05, {}, 0.05),
+        (LOGITS, 0.05, {"sqnr_db": 60}, 0.05),
+        (LOGITS, 0.05, {"sqnr_db": 20}, 0.15),
+        (LOGITS, 0.05, {"sqnr_db": -1e300}, 0.5),
+        (LOGITS, 0.001, {"sqnr_db": 20}, 0.01),
+        (MASK, 0.05, {"sqnr_db": 10}, 0.05),
+        (MASK, 0.05, {"mask_agreement": 0.9}, 0.15),
+    ],
+)
+def test_the_tolerance_follows_the_models_own_noise_within_bounds(output, stated, metrics, expected):
+    assert tolerance_for(output, {"tolerance": stated, "evaluation": {"metrics": metrics}}) == pytest.approx(expected)
 
 
 @given(st.integers(-30, 30))

@@ -46,6 +46,8 @@ def in_child(work: Callable[[], Any], time_limit: float, tick: Callable[[], None
     outcome = json.loads(reply)
     if "error" in outcome:
         raise Refused(outcome["error"] + last_words)
+    if "refusal" in outcome:
+        raise Refused(outcome["refusal"])
     return outcome["value"]
 
 
@@ -71,7 +73,7 @@ def _attempt(work: Callable[[], Any]) -> dict[str, Any]:
     try:
         return {"value": work()}
     except Refused as refusal:
-        return {"error": str(refusal)}
+        return {"refusal": str(refusal)}
     except BaseException as error:
         return {"error": f"The runtime failed: {type(error).__name__}: {str(error).rstrip('.')}. {REMEDY}"}
 

@@ -1,21 +1,38 @@
 """Whether a device's output is the reference output. Axis 0 counts frames.
 
-Runtimes round int8 arithmetic differently, so honest outputs differ a little everywhere. One figure is held against
-the tolerance; the other checks are for the faults that an average hides.
+Runtimes round int8 arithmetic differently, and in a deep network one changed rounding changes all that follow. So two
+honest runs can be as far apart as each is from the float model. One figure is held against the tolerance; the other
+checks are for the faults that an average hides.
 """
 
 from __future__ import annotations
 
+from typing import Any
+
 import numpy as np
 
 FEW = 16  # fewer values than this are too few for statistics
+MANY = 256
 FINEST_GRID = 64  # a quantisation step is believed only if the range holds at least this many
 SMALL_PART = 1 / 16  # channels below this share of the largest value are also judged by themselves
+SHARED_GRID = 32  # on the large channels' int8 grid, the small ones have no more values than this
+REROUNDING = 1.5  # two independent errors of one size are sqrt(2) times that apart
+WIDEST = 10  # times the target's own tolerance
 UNRECOGNISABLE = 0.7  # an output that is all zeros, or noise, scores 1 or more
 
 
 class Mismatch(Exception):
     """Completes the sentence "Output 'x' ..."."""
+
+
+def tolerance_for(expected: np.ndarray, manifest: dict[str, Any]) -> float:
+    """The target's tolerance, or what quantisation cost this model on held-out frames if that is more."""
+    metrics = (manifest.get("evaluation") or {}).get("metrics", {})
+    if _holds_labels(expected):
+        noise = 1 - metrics.get("mask_agreement", 1)
+    else:
+        noise = 10 ** (-max(metrics.get("sqnr_db", np.inf), 0) / 20)
+    return min(max(manifest["tolerance"], REROUNDING * noise), WIDEST * manifest["tolerance"])
 
 
 def distance(found: np.ndarray, expected: np.ndarray, tolerance: float) -> float:
@@ -24,11 +41,11 @@ def distance(found: np.ndarray, expected: np.ndarray, tolerance: float) -> float
         raise Mismatch(f"is {found.dtype}{list(found.shape[1:])}, not {expected.dtype}{list(expected.shape[1:])}")
     if found.tobytes() == expected.tobytes():
         return 0.0
-    error = _label_error(found, expected) if _holds_labels(expected) else _number_error(found, expected)
+    error = _label_error(found, expected) if _holds_labels(expected) else _number_error(found, expected, tolerance)
     if np.count_nonzero(expected != expected[0]) >= FEW and (found == found[0]).all():
         raise Mismatch("is the same for every frame")
     if error > tolerance:
-        raise Mismatch(f"is {error:.3g} away from the reference, and the tolerance is {tolerance:g}")
+        raise Mismatch(f"is {error:.3g} away from the reference, and the tolerance is {tolerance:.3g}")
     return error
 
 
@@ -49,20 +66,33 @@ def _label_error(found: np.ndarray, expected: np.ndarray) -> float:
     return float(wrong.reshape(len(wrong), -1).mean(axis=1).max())
 
 
-def _number_error(found: np.ndarray, expected: np.ndarray) -> float:
+def _number_error(found: np.ndarray, expected: np.ndarray, tolerance: float) -> float:
     finite = np.isfinite(expected)
     if not np.isfinite(found[finite]).all() or (found[~finite] != expected[~finite]).any():
         raise Mismatch("differs from the reference in its NaN or infinite values")
     found, expected = (np.where(finite, values, 0).astype(np.float64) for values in (found, expected))
-    # Scores beside box coordinates: the large values would drown any error in the small ones.
+    error = _relative(found, expected)
+    if error > tolerance:
+        return error
+    _check_small_channels(found, expected)
+    # Rounding scatters values. It does not shift or stretch them all, as a wrong scale or zero point does.
+    drift = max(abs(found.mean() - expected.mean()), abs(found.std() - expected.std())) / (expected.std() or np.inf)
+    if expected[0].size >= MANY and min(error, drift) > tolerance / 2:
+        raise Mismatch(f"is shifted or scaled as a whole, by {drift:.3g} of its spread")
+    return error
+
+
+def _check_small_channels(found: np.ndarray, expected: np.ndarray) -> None:
+    """Scores beside box coordinates: the large values would drown any error in the small ones."""
     sizes = np.abs(expected)
     for axis in range(1, expected.ndim):
+        if expected[0].size < FEW * expected.shape[axis]:
+            continue  # a channel of a few values can be small by chance
         peaks = sizes.max(axis=tuple(other for other in range(expected.ndim) if other != axis))
         small = peaks < peaks.max() * SMALL_PART
         part = expected.compress(small, axis)
-        if len(np.unique(part)) >= FEW and _relative(found.compress(small, axis), part) > UNRECOGNISABLE:
+        if len(np.unique(part)) > SHARED_GRID and _relative(found.compress(small, axis), part) > UNRECOGNISABLE:
             raise Mismatch(f"is wrong in its channels of small values, along axis {axis - 1}")
-    return _relative(found, expected)
 
 
 def _relative(found: np.ndarray, expected: np.ndarray) -> float:

@@ -38,6 +38,7 @@ def parse(raw: bytes) -> dict[str, Any]:
     _require(isinstance(manifest.get("target"), str), "it names no target")
     tolerance = manifest.get("tolerance")
     _require(type(tolerance) in (int, float) and 0 <= tolerance < 1, "its tolerance is not between 0 and 1")
+    _require(_is_evaluation(manifest.get("evaluation") or {}), "its evaluation is malformed")
     _check_files(manifest.get("files"))
     needed = ["runner.py"]
     for role in ("input", "output"):
@@ -51,6 +52,12 @@ def parse(raw: bytes) -> dict[str, Any]:
 
 def _is_tensor(tensor: Any) -> bool:
     return isinstance(tensor, dict) and isinstance(tensor.get("name"), str)
+
+
+def _is_evaluation(evaluation: Any) -> bool:
+    metrics = evaluation.get("metrics", {}) if isinstance(evaluation, dict) else None
+    used = ("sqnr_db", "mask_agreement")
+    return isinstance(metrics, dict) and all(type(metrics.get(name, 0)) in (int, float) for name in used)
 
 
 def _check_files(files: Any) -> None:

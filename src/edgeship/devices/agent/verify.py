@@ -51,7 +51,7 @@ def verify(folder: Path, manifest: dict[str, Any]) -> dict[str, Any]:
     # Copied, because a runtime may hand out the same buffer every time.
     answers = [{name: np.array(values) for name, values in timed(frame).items()} for frame in frames]
     peak = peak_bytes()
-    error = _worst_error(answers, _references(folder, manifest, "output"), manifest["tolerance"])
+    error = _worst_error(answers, _references(folder, manifest, "output"), manifest)
     del seconds[0]  # the first run allocates and warms caches
     _repeat(timed, frames, seconds)
     median, p95 = np.percentile(seconds, [50, 95]) * 1000
@@ -82,17 +82,18 @@ def _references(folder: Path, manifest: dict[str, Any], role: str) -> dict[str, 
     return {tensor["name"]: np.load(folder / reference(role, n), allow_pickle=False) for n, tensor in tensors}
 
 
-def _worst_error(answers: list[dict[str, Any]], references: dict[str, Any], tolerance: float) -> float:
+def _worst_error(answers: list[dict[str, Any]], references: dict[str, Any], manifest: dict[str, Any]) -> float:
     import numpy as np
 
-    from edgeship.devices.agent.compare import Mismatch, distance
+    from edgeship.devices.agent.compare import Mismatch, distance, tolerance_for
 
     worst = 0.0
     for name, expected in references.items():
         try:
             if any(name not in answer for answer in answers):
                 raise Mismatch("is missing")
-            worst = max(worst, distance(np.stack([answer[name] for answer in answers]), expected, tolerance))
+            found = np.stack([answer[name] for answer in answers])
+            worst = max(worst, distance(found, expected, tolerance_for(expected, manifest)))
         except Mismatch as mismatch:
             raise Refused(
                 f"The device computes wrong outputs: '{name}' {mismatch}. "
