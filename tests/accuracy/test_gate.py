@@ -1,9 +1,12 @@
+import json
+
 import numpy as np
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy.special import expit, softmax
 
+from edgeship.accuracy.exhibits import Case, Scatter, show
 from edgeship.accuracy.gate import judge
 from edgeship.accuracy.kinds import kinds
 from edgeship.accuracy.settings import EvaluateSettings, Thresholds
@@ -157,9 +160,26 @@ def test_nan_fails_ours_and_is_an_error_in_float():
 
 
 @pytest.mark.parametrize(
-    "settings",
+    "values",
     [{"min_agreement": 90}, {"kinds": {"y": "boxes"}}, {"metric": "file.py"}, {"metric": "a/b:c"}, {"min_metric": 1}],
 )
-def test_bad_settings(settings):
-    with pytest.raises(UserError, match=f"evaluate.{next(iter(settings))}"):
-        EvaluateSettings(**settings)
+def test_bad_settings(values):
+    with pytest.raises(UserError, match=f"evaluate.{next(iter(values))}"):
+        EvaluateSettings(**values)
+
+
+@settings(max_examples=150)
+@given(
+    st.lists(st.sampled_from([1, 2, 5, 17]), max_size=5).filter(lambda shape: np.prod(shape) < 9000),
+    st.sampled_from([np.float32, np.float16, np.int64, np.uint8, np.bool_]),
+    st.sampled_from([lambda y: y * 9, expit, np.zeros_like, np.exp]),
+    st.sampled_from([{}, {"y": "classes"}, {"y": "mask"}, {"y": "values"}]),
+)
+def test_any_output_passes_against_itself_and_can_be_shown(tmp_path, shape, dtype, form, stated):
+    frames = [np.asarray(frame) for frame in form(normal(3, *shape)).astype(dtype)]
+    assert verdict(frames, frames, kinds=stated).passed
+    output, scatter = verdict(frames, frames[::-1], kinds=stated).outputs[0], Scatter()
+    for channels in output.tally.channels:
+        scatter.add("y", channels.axis, frames[0], frames[2])
+    shown = show(Case(0, 0, "y", frames[0], frames[2]), output.tally.kind, [], tmp_path)
+    assert json.dumps([shown, output.metrics, [scatter.of("y", part) for part in output.parts]], allow_nan=False)

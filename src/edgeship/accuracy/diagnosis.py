@@ -79,7 +79,7 @@ def _outputs(result: Diagnosis, verdict: Verdict) -> None:
                 result.add(None, advice)
         miscounted = any(check.failure and "agreement" in check.measure for check in output.checks)
         if miscounted and not output.tally.kind.probabilities and output.metrics["sqnr_db"] >= SOUND_DB:
-            result.add(None, f"If '{name}' does not hold class scores, set +evaluate.kinds.{name}=values.")
+            result.add(None, f"If '{name}' does not hold class scores, set evaluate.kinds.{name}=values.")
 
 
 def _cause(layer: Layer, layers: list[Layer]) -> tuple[str, str]:

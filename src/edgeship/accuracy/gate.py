@@ -1,12 +1,12 @@
 """Whether our model's outputs are close enough to the float model's. docs/gate.md gives the rules and their basis."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 
 from edgeship.accuracy.kinds import kinds
-from edgeship.accuracy.parts import BEST_DB, Part
+from edgeship.accuracy.parts import Part
 from edgeship.accuracy.settings import Thresholds
 from edgeship.accuracy.tally import Tally
 from edgeship.errors import UserError
@@ -119,21 +119,17 @@ def _least_db(tally: Tally, limits: Thresholds) -> float:
 
 
 def _judge(tally: Tally, limits: Thresholds) -> Judged:
-    parts = tally.parts()
-    if len(parts) == 1 and tally.ranking_db is not None:
-        parts = [replace(parts[0], sqnr_db=tally.ranking_db)]
-    checks, metrics = [], {"sqnr_db": min(part.sqnr_db for part in parts)}
-    by_error = True
+    parts, kind = tally.parts(), tally.kind
+    metrics = {"sqnr_db": min(part.sqnr_db for part in parts)}
+    checks = []
+    by_error = not kind.indices
     if tally.broken:
         failure = f"Output '{tally.name}' holds NaN or infinity on {tally.broken} frame(s)"
         checks.append(Check(tally.name, "all", "finite", 0, 1, failure))
-    if tally.kind.name != "values" and tally.kind.axis is None and tally.kind.cut is None:
-        by_error = False  # the distance between two class indices means nothing
-        parts = [replace(parts[0], sqnr_db=BEST_DB if not tally.changed else parts[0].sqnr_db)]
-    if tally.kind.name == "classes":
+    if kind.name == "classes":
         metrics["agreement"] = round(1 - tally.changed / tally.answers, 4)
         enough = tally.answers >= limits.enough_frames
-        if enough or not by_error or _chance(tally.changed, tally.answers, 1 - limits.min_agreement) < BY_CHANCE:
+        if enough or kind.indices or _chance(tally.changed, tally.answers, 1 - limits.min_agreement) < BY_CHANCE:
             checks.append(_agreement(tally, limits))
         # Where nearly all frames have one answer, a model that always gave it would agree often enough.
         if enough and len(parts) == 1 and tally.commonest < limits.min_agreement * tally.answers:
@@ -141,10 +137,10 @@ def _judge(tally: Tally, limits: Thresholds) -> Judged:
     if tally.labelled:
         metrics["accuracy"] = round(tally.correct / tally.labelled, 4)
         metrics["float_accuracy"] = round(tally.float_correct / tally.labelled, 4)
-    if tally.kind.name == "mask":
+    if kind.name == "mask":
         agreed, positions = tally.foreground
         metrics["mask_agreement"] = round(agreed / positions, 4) if positions else 1.0
-        if positions >= ENOUGH_FOREGROUND or not by_error:
+        if positions >= ENOUGH_FOREGROUND or kind.indices:
             checks.append(_overlap(tally, metrics["mask_agreement"], limits))
     if by_error:
         checks += [_error(tally, part, _least_db(tally, limits)) for part in parts]

@@ -18,6 +18,10 @@ class Kind:
     cut: float | None = None
     probabilities: bool = False
 
+    @property
+    def indices(self) -> bool:
+        return self.name != "values" and self.axis is None and self.cut is None
+
     def answers(self, values: np.ndarray) -> np.ndarray:
         if self.axis is not None:
             return values.argmax(self.axis)

@@ -1,6 +1,7 @@
 """One output of the float model against the same output of ours, a frame at a time."""
 
 from collections import Counter
+from dataclasses import replace
 
 import numpy as np
 
@@ -69,15 +70,11 @@ class Tally:
 
     def parts(self) -> list[Part]:
         """The whole output, unless it joins values of different ranges."""
-        if self.kind.name == "mask" or self.kind.probabilities:
-            return [self.channels[0].part()]
-        splits = (channels.parts(channels is self.channels[0]) for channels in self.channels)
-        found = next((parts for parts in splits if len(parts) > 1), [self.channels[0].part()])
-        if self.kind.name == "classes" and not any(part.scores for part in found):
-            return [self.channels[0].part()]
+        whole = self.channels[0].part()
+        if self.kind.indices:  # the distance between two of them means nothing
+            return [replace(whole, sqnr_db=decibels(self.answers, self.changed))]
+        splits = [] if self.kind.name == "mask" or self.kind.probabilities else self.channels
+        found = next((parts for each in splits if len(parts := each.parts(each is splits[0])) > 1), [whole])
+        if self.kind.name == "classes" and (len(found) == 1 or not any(part.scores for part in found)):
+            return [whole if self.kind.axis is None else replace(whole, sqnr_db=decibels(self.signal, self.noise))]
         return found
-
-    @property
-    def ranking_db(self) -> float | None:
-        """A classifier's SQNR, of what decides its answers."""
-        return decibels(self.signal, self.noise) if self.kind.name == "classes" and self.kind.axis is not None else None

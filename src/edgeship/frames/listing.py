@@ -18,7 +18,7 @@ MAX_TEXT_BYTES = 64 << 20
 MAX_LINE = 4096
 
 PATH_END = re.compile(rf"""({"|".join(map(re.escape, KINDS))})["']?([\s,;|]+|$)""", re.IGNORECASE)
-LABEL = re.compile(r"""["']?([0-9]{1,9})(\.0*)?["']?""")
+LABEL = re.compile(r"""["']?([0-9]{1,9})(\.0{0,2})?["']?""")
 SEPARATORS = " \t,;|\N{NO-BREAK SPACE}"
 ACCEPTED = "a folder of pictures, a list file, a video, or .npy or .npz tensors"
 
