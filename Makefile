@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test test-all lint typecheck benchmarks pins
+.PHONY: demo test test-slow lint typecheck benchmarks pins
 
 demo: .venv/installed
 	$(BIN)/edgeship run
@@ -9,7 +9,7 @@ demo: .venv/installed
 test: .venv/installed
 	$(BIN)/pytest -n 2 --dist loadgroup -m "not slow"
 
-test-all: test
+test-slow: .venv/installed
 	$(BIN)/pytest -n 2 --dist loadgroup -m slow
 
 lint: .venv/installed typecheck

@@ -1,5 +1,7 @@
 """compile: the target's bundle. Proves that every file is there and loads."""
 
+from pathlib import Path
+
 from edgeship.errors import UserError
 from edgeship.files import read_json, write_json
 from edgeship.pipeline.config import Config
@@ -15,11 +17,13 @@ def needs(config: Config) -> Needs:
         "scheme": target.scheme(config.quantize.scheme),
         "reference_frames": target.reference_frames,
     }
-    return Needs(params, libraries=("onnx", "onnxruntime"), modules=(type(target).__module__,))
+    sources = {"class_names": Path(names)} if (names := config.evaluate.class_names) else {}
+    return Needs(params, sources, libraries=("onnx", "onnxruntime"), modules=(type(target).__module__,))
 
 
 def run(job: Job) -> None:
     from edgeship.frames.frameset import FrameSet
+    from edgeship.frames.listing import text_lines
     from edgeship.targets.base import Build
     from edgeship.targets.bundle import seal
 
@@ -30,7 +34,10 @@ def run(job: Job) -> None:
     frames = FrameSet(job.inputs["frames"] / "calibration")
     preprocess = read_json(job.inputs["frames"] / "preprocess.json")
     chosen = target.scheme(job.config.quantize.scheme) if scheme else None
-    built = target.build(Build(job.inputs["import"], job.inputs["quantize"], chosen, frames, preprocess, bundle, notes))
+    names = text_lines(job.sources["class_names"]) if job.sources else []
+    built = target.build(
+        Build(job.inputs["import"], job.inputs["quantize"], chosen, frames, preprocess, bundle, notes, names)
+    )
     size = sum(path.stat().st_size for path in bundle.rglob("*") if path.is_file())
     count = min(target.reference_frames, len(frames))
     seal(bundle, target, built, read_json(job.inputs["import"] / "io.json"), [frames[index] for index in range(count)])

@@ -47,6 +47,7 @@ def device_of(config: Config) -> DeviceSettings:
 
 def raise_failures(results: list[dict[str, Any]]) -> None:
     if failures := [result for result in results if not result["ok"]]:
-        kind = LostDevice if any(result.get("transient") for result in failures) else UserError
         causes = " ".join(f"{result['host']}: {result['error']}" for result in failures)
-        raise kind(f"Deployment failed on {causes}", "The release that was live there still is.")
+        if any(result["transient"] for result in failures):
+            raise LostDevice(f"Deployment failed on {causes}", "Run it again when the device answers.")
+        raise UserError(f"Deployment failed on {causes}", "The live release there was not changed.")

@@ -15,7 +15,6 @@ from typing import Any
 import yaml
 from hydra import version
 from hydra._internal.config_loader_impl import ConfigLoaderImpl
-from hydra._internal.config_repository import CachingConfigRepository
 from hydra._internal.core_plugins.basic_sweeper import BasicSweeper
 from hydra._internal.hydra import Hydra
 from hydra._internal.utils import create_config_search_path
@@ -46,19 +45,27 @@ class _Loader(ConfigLoaderImpl):
 
     def __init__(self, search_path: ConfigSearchPath) -> None:
         super().__init__(search_path)
-        self.files = CachingConfigRepository(self.repository)
-        self.merged: dict[str, DictConfig] = {}
+        self.merged: dict[tuple[str, ...], DictConfig] = {}  # by choice of files
 
-    def _parse_overrides_and_create_caching_repo(self, config_name: str | None, overrides: list[str]) -> Any:
-        parsed = OverridesParser.create().parse_overrides(overrides)
-        self._process_config_searchpath(config_name, parsed, self.files)
-        return parsed, self.files
+    def load_configuration(
+        self, config_name: str | None, overrides: list[str], run_mode: RunMode, *_: Any, **__: Any
+    ) -> DictConfig:
+        if run_mode is RunMode.MULTIRUN:
+            return super().load_configuration(config_name, overrides, run_mode)
+        parsed = [_parse(override) for override in overrides]
+        self.validate_sweep_overrides_legal(parsed, run_mode, from_shell=True)
+        choices = tuple(text for text, override in zip(overrides, parsed) if self._chooses(override))
+        if choices not in self.merged:
+            self.merged[choices] = super().load_configuration(config_name, list(choices), run_mode)
+        composed = copy.deepcopy(self.merged[choices])
+        self._apply_overrides_to_config([override for override in parsed if not self._chooses(override)], composed)
+        composed.hydra.overrides.task = [text for text, one in zip(overrides, parsed) if not one.is_hydra_override()]
+        return composed
 
-    def _compose_config_from_defaults_list(self, defaults: list[Any], repo: Any) -> DictConfig:
-        key = repr([(default.config_path, default.package) for default in defaults])
-        if key not in self.merged:
-            self.merged[key] = super()._compose_config_from_defaults_list(defaults, repo)
-        return copy.deepcopy(self.merged[key])
+    def _chooses(self, override: Override) -> bool:
+        key = override.key_or_group
+        is_group = "." not in key and not isinstance(override.value(), dict) and self.repository.group_exists(key)
+        return override.is_hydra_override() or is_group
 
 
 class Composer:
@@ -115,7 +122,12 @@ class Composer:
 
 
 def _parsed(overrides: list[str]) -> list[Override]:
-    return OverridesParser.create().parse_overrides(for_hydra(overrides, _keys(), sweep=True))
+    return list(map(_parse, for_hydra(overrides, _keys(), sweep=True)))
+
+
+@cache
+def _parse(override: str) -> Override:
+    return OverridesParser.create().parse_overrides([override])[0]
 
 
 def _typed(composed: DictConfig, project: Path) -> Config:

@@ -33,6 +33,7 @@ class Build:
     preprocess: dict[str, Any]  # the frames stage's preprocess.json
     bundle: Path  # an empty folder to fill
     notes: Path  # an empty folder for logs and other files that do not ship
+    class_names: list[str] = field(default_factory=list)
 
 
 @dataclass(frozen=True)

@@ -29,6 +29,9 @@ def load(bundle: Path, manifest: dict[str, Any]) -> Callable[[dict[str, Any]], d
     options = onnxruntime.SessionOptions()
     options.log_severity_level = 3
     options.add_session_config_entry("session.intra_op.allow_spinning", "0")
+    # Without this, x86 processors that lack VNNI silently saturate sums of int8 products at 16 bits.
+    options.add_session_config_entry("session.x64quantprecision", "1")
+    options.intra_op_num_threads = int(share) if (share := os.environ.get("OMP_NUM_THREADS", "")).isdecimal() else 0
     model = str(Path(bundle) / manifest["runtime"]["model"])
     session = onnxruntime.InferenceSession(model, options, providers=["CPUExecutionProvider"])
     names = [output["name"] for output in manifest["outputs"]]

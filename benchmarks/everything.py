@@ -1,0 +1,15 @@
+"""Runs every benchmark in turn and prints its tables. Give it a machine that is doing nothing else."""
+
+import subprocess
+import sys
+from pathlib import Path
+
+from measure import arguments
+
+SHARED_CODE = ("everything", "measure", "classifiers")
+
+if __name__ == "__main__":
+    arguments(__doc__).parse_args()
+    scripts = sorted(path for path in Path(__file__).parent.glob("*.py") if path.stem not in SHARED_CODE)
+    failed = [script.name for script in scripts if subprocess.run([sys.executable, script, *sys.argv[1:]]).returncode]
+    sys.exit(f"Failed: {', '.join(failed)}" if failed else 0)
