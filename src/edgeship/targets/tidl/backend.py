@@ -7,10 +7,13 @@ import shutil
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+import onnx_ir as ir
+
 from edgeship import errors
 from edgeship.errors import UserError
 from edgeship.files import read_json, write_json
 from edgeship.graph.files import load
+from edgeship.graph.rewrites.apply import rewrite_refused
 from edgeship.quantize.schemes import Scheme
 from edgeship.targets.base import Build, Built
 from edgeship.targets.tidl import importer_config, package, qdq, runner
@@ -41,15 +44,18 @@ def build(target: Tidl, job: Build) -> Built:
             f"The model is quantised already, in a way that {target.name} cannot take: {breach}",
             "Give the float model, and edgeship quantises it by this SoC's rules.",
         )
+    refused = [] if ready_made else _newly_refused(target, model, imported, mend=not as_qdq)
     carried = record if job.scheme and not as_qdq else None
     given = hand_over(model, target.release, imported["graph"], carried, job.calibration[0])
     plan = _plan(target, job, given, imported, as_qdq)
     _write(target, job, given, plan)
 
     findings = [_route(job.scheme, obstacle)]
+    if refused:
+        findings.append(f"Quantisation made layers that TIDL may leave on Arm: {', '.join(refused[:5])}.")
     if given.float_tail:
         names = ", ".join(given.float_tail[:5])
-        findings.append(f"{names} join parts of an output in float, to keep their accuracy, and so run on Arm.")
+        findings.append(f"To keep their accuracy, the parts of an output are joined in float, and so on Arm: {names}.")
     runtime = target.runtime_wanted() | {"model": package.MODEL}
     toolchain = target.toolchain()
     if toolchain is None:
@@ -76,6 +82,20 @@ def _obstacle_to_qdq(target: Tidl, scheme: Scheme | None, record: dict[str, Any]
     if target.handover == "auto" and target.release < "10_01":
         return f"QDQ import is known to fail in release {target.release}"
     return "target.handover is float" if target.handover == "float" else None
+
+
+def _newly_refused(target: Tidl, model: ir.Model, imported: dict[str, Any], *, mend: bool) -> list[str]:
+    """The quantiser may replace a layer after the import has checked it. A float model can still be rewritten."""
+    profile = target.profile()
+    on_arm = {node["name"] for node in imported["graph"] if node["subgraph"] is None}
+
+    def refused() -> list[str]:
+        layers = (node for node in model.graph if node.op_type not in qdq.PAIR and node.name not in on_arm)
+        return [str(node.name) for node in layers if profile.refusal(node)]
+
+    if mend and target.rewrites and refused():
+        rewrite_refused(model, profile, on_arm)
+    return refused()
 
 
 def _route(scheme: Scheme | None, obstacle: str | None) -> str:

@@ -11,7 +11,6 @@ from edgeship.frames.frameset import Feed
 from edgeship.graph import runtime
 from edgeship.graph.edit import fresh_name
 from edgeship.graph.equivalence import TOLERANCE, difference
-from edgeship.graph.inference import infer
 from edgeship.targets.tidl import opset, qdq, ranges
 from edgeship.targets.tidl.spelling import spell_out
 
@@ -34,9 +33,6 @@ def hand_over(
 ) -> HandOver:
     """`model` is edited. `carried` is the quantiser's record, if a float model has to carry it."""
     graph = model.graph
-    for node in graph:
-        if any(value.shape is None or value.dtype is None for value in node.outputs):
-            infer(node)
     wide: list[str] = []
     if carried:
         wide = [str(value.name) for value in ranges.sixteen_bit_tensors(graph, set(carried["sixteen_bit"]))]

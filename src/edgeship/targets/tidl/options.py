@@ -56,7 +56,7 @@ DERIVED = {
 
 def validated(options: dict[str, Any], soc: Soc, release: str) -> dict[str, Any]:
     """Keyed by their short names, which unlike TI's can be typed on Hydra's command line."""
-    checked = {}
+    checked: dict[str, Any] = {}
     for key, value in options.items():
         name = str(key).removeprefix(ADVANCED)
         checked[name] = _value(name, value, release)

@@ -20,7 +20,7 @@ SYMMETRIC = (
 
 def schemes_of(soc: Soc) -> list[Scheme]:
     """The default comes first."""
-    schemes = [replace(scheme, has_16_bits=True, fused_silu=True) for scheme in SCHEMES.values()]
+    schemes = [replace(scheme, has_16_bits=True, fused_silu=True, biased_products=True) for scheme in SCHEMES.values()]
     if not soc.per_channel:
         # TDA4VM has a 16-bit bias, and cannot multiply a signed matrix by an unsigned one.
         return [

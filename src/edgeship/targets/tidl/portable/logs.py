@@ -11,6 +11,7 @@ from edgeship.targets.tidl.portable.messages import CHECK, EMPTY_AXIS, FATAL, ME
 from edgeship.targets.tidl.runner import soc_in
 
 LONGEST_LINE = 4000  # a longer one is read in pieces
+OVERLAP = 200  # so that no message is cut between two pieces
 MOST_SUBJECTS = 8
 ENOUGH_FRAMES = 10
 ADVISED_SUBGRAPHS = 4
@@ -86,11 +87,13 @@ def read(lines: Iterable[str]) -> Reading:
 
 def _numbered(lines: Iterable[str]) -> Iterator[tuple[int, str]]:
     """Without colours, runs of spaces, or characters that would steer the terminal that a finding is shown on."""
-    number = 1
-    for raw in lines:
-        line = " ".join(COLOUR.sub("", raw).split())
+    number, carried = 1, ""
+    for piece in lines:
+        words = COLOUR.sub("", carried + piece.replace("\0", "")).split()
+        line = " ".join(words)
         yield number, line if line.isprintable() else "".join(filter(str.isprintable, line))
-        number += raw.endswith("\n")
+        number += piece.endswith("\n")
+        carried = piece[-OVERLAP:] if len(piece) == LONGEST_LINE and not piece.endswith("\n") else ""
 
 
 def _implied(found: dict[str, Finding], facts: dict[str, str]) -> Iterator[Finding]:

@@ -1,0 +1,104 @@
+"""What a user types, with the stand-in as TI's tools and as the board's runtime."""
+
+import json
+import runpy
+from pathlib import Path
+
+import pytest
+
+from edgeship.targets.tidl import runner
+from edgeship.targets.tidl.target import Tidl
+from support import ti_tools
+from support.project import Project
+from support.sshd import sshd
+
+FAST = ["target=am68a", "quantize=minmax"]
+
+
+def tools(folder, **act):
+    return [f"target.{key}={value}" for key, value in ti_tools.stand_in(folder, **act).items()]
+
+
+def board(server, folder, soc="j721s2", sdk="11_00_00", **act):
+    python = ti_tools.stand_in(folder / "board", **act)["python"]
+    facts = f"+device.env={{SOC:{soc},EDGEAI_SDK_VERSION:'{sdk}'}}"
+    return [*server.overrides(folder / "root"), f"device.python={python}", facts]
+
+
+@pytest.mark.parametrize(
+    ("tree", "script", "expected"),
+    [
+        ("ti,am68-sk\0ti,j721s2\0", "export EDGEAI_SDK_VERSION=11_00_00", []),
+        ("ti,am68-sk\0ti,j721s2\0", "", []),
+        ("beagle,j721e-beagleboneai64\0ti,j721e\0", "", ["its SoC is am68pa"]),
+        ("ti,am62a7-sk\0ti,am62a7\0", 'EDGEAI_SDK_VERSION="10_01_00"', ["its SoC is am62a", "its SDK is 10_01"]),
+        ("ti,am625-sk\0ti,am625\0", "", ["not one of TI's SoCs"]),
+    ],
+)
+def test_a_board_is_told_by_its_device_tree_and_sdk(tmp_path, monkeypatch, tree, script, expected):
+    monkeypatch.delenv("EDGEAI_SDK_VERSION", raising=False)
+    for name, text in (("DEVICE_TREE", tree), ("SDK_SCRIPT", script)):
+        (tmp_path / name).write_text(text)
+        monkeypatch.setattr(runner, name, tmp_path / name)
+    found = runner.problems({"runtime": Tidl("am68a").runtime_wanted()})
+    assert all(part in problem for part, problem in zip([*expected, "no TIDLExecutionProvider"], found, strict=True))
+
+
+def test_a_prepared_bundle_does_not_load():
+    with pytest.raises(RuntimeError, match="not compiled yet"):
+        runpy.run_path(runner.__file__)["load"](Path(), {"status": "prepared", "remaining": "", "runtime": {}})
+
+
+def test_doctor(tmp_path):
+    project = Project(tmp_path / "project", filled=False)
+    assert "device local" in project.sh("edgeship", "doctor")
+    assert "ends as `prepared`" in project.sh("edgeship", "doctor", "target=am68a")
+    assert "TI's ONNX Runtime 1.15.0" in project.sh("edgeship", "doctor", "target=am68a", *tools(tmp_path))
+    assert "tools for am68a" in project.sh("edgeship", "doctor", "target=tda4vm", *tools(tmp_path), ok=False)
+
+
+@pytest.mark.slow
+def test_prepared_here_finished_elsewhere_and_deployed(tmp_path):
+    project = Project(tmp_path / "project")
+    assert "compile.py --tools" in project.run(*FAST)
+    assert project.summary()["status"] == "prepared"
+    with sshd(tmp_path / "sshd") as server:
+        assert "only prepared" in project.run(*FAST, *board(server, tmp_path), "out=refused", ok=False)
+        assert server.connections() == 0
+        given = ti_tools.stand_in(tmp_path)
+        project.sh(given["python"], "out/bundle/handover/compile.py", "--tools", given["tools"])
+
+        def deploy(ok=True, **facts):
+            return project.sh("edgeship", "deploy", "out/bundle", *board(server, tmp_path, **facts), ok=ok)
+
+        assert "its SoC is am62a" in deploy(ok=False, soc="am62a")
+        assert "its SDK is 10_01" in deploy(ok=False, sdk="10_01_00")
+        assert not list(tmp_path.glob("root/**/*.onnx"))
+        assert "fell back to the CPU" in deploy(ok=False, falls_back=True)
+        assert not (tmp_path / "root/current").exists()
+        assert "deployed" in deploy()
+        assert (tmp_path / "root/current/param.yaml").is_file()
+        assert "its SoC is am68a" in project.sh(
+            "edgeship", "doctor", "target=am69a", *board(server, tmp_path), ok=False
+        )
+
+
+@pytest.mark.slow
+def test_with_the_tools_the_gate_judges_the_emulator(tmp_path):
+    project = Project(tmp_path / "project")
+    project.run(*FAST, *tools(tmp_path))
+    assert json.loads((project / "out/bundle/manifest.json").read_text())["status"] == "compiled"
+    project.bodies()
+    project.run(*FAST, *tools(tmp_path / "moved"))
+    assert project.bodies() == {}
+
+    broken = tools(tmp_path, zeros=True)
+    (tmp_path / "AM68A/tidl_tools/ti_cnnperfsim.out").write_text("another build")
+    assert "gate failed" in project.run(*FAST, *broken, ok=False)
+    assert project.bodies() == {"compile": 1, "evaluate": 1} and not (project / "out/bundle").exists()
+
+    crashing = tools(tmp_path, nodes={"second": "crash"})
+    assert 'target.deny=["second"]' in project.run(*FAST, *crashing, "+target.options.debug_level=1", ok=False)
+    assert "crashed" in project.sh("edgeship", "explain", "out/notes/tidl.log", ok=False)
+    project.run(*FAST, *crashing, 'target.deny=["second"]')
+    assert project.summary()["status"] == "compiled"
