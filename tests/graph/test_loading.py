@@ -20,7 +20,7 @@ IO = "(float[1,3,8,8] x) => (float y)"
 
 @pytest.fixture
 def path(tmp_path):
-    return write(tmp_path, IO, "a=Conv(x,w) y=Relu(a)", w=(16, 3, 3, 3))
+    return write(tmp_path, IO, "a=Conv(x,w) y=Relu(a)", w=(64, 3, 3, 3))
 
 
 def edit(path, change):
@@ -57,7 +57,7 @@ def test_a_missing_model_and_a_folder(tmp_path):
 
 def test_truncation_anywhere_is_noticed(path):
     whole = path.read_bytes()
-    for length in [*range(1, len(whole), 61), *range(len(whole) - 8, len(whole))]:
+    for length in [*range(1, len(whole), 161), *range(len(whole) - 8, len(whole))]:
         path.write_bytes(whole[:length])
         refused(path, "truncated")
 
@@ -125,7 +125,7 @@ def test_a_download_cache_of_links(path, external):
 
 def test_weights_listed_as_inputs_and_nodes_unnamed_and_unsorted(path):
     def change(model):
-        model.graph.input.append(onnx.helper.make_tensor_value_info("w", 1, [16, 3, 3, 3]))
+        model.graph.input.append(onnx.helper.make_tensor_value_info("w", 1, [64, 3, 3, 3]))
         model.graph.node.reverse()
         for node in model.graph.node:
             node.name = ""

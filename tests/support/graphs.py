@@ -53,7 +53,7 @@ def imported(path, profile=ANYTHING, shape=None, **options):
     feed = noise(result.model)
     for expected, found in zip(infer(path, feed), infer(saved, feed), strict=True):
         assert found.shape == expected.shape
-        np.testing.assert_allclose(found, expected, atol=1e-4 * np.abs(expected).max() + 1e-6)
+        np.testing.assert_allclose(found, expected, atol=1e-4 * np.abs(expected[np.isfinite(expected)]).max() + 1e-6)
     return result
 
 

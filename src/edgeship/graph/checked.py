@@ -23,7 +23,7 @@ def run_checked(start: Callable[[], ir.Model], passes: Sequence[Pass], reference
 
     `start` makes a fresh copy of a graph that agrees with the reference.
     """
-    passes, undone = list(passes), []
+    undone: list[dict[str, Any]] = []
     while True:
         outcome, verdict = _attempt(start(), passes, reference)
         if verdict.mismatch is None:

@@ -15,6 +15,7 @@ def seeded_inputs(values: Iterable[ir.Value], signed: bool = True) -> Tensors:
     """Unsigned inputs are for graphs that take roots or logarithms of their input, or divide by it."""
     rng = np.random.default_rng(0)
     feed: Tensors = {}
+    data: np.ndarray
     for value in values:
         assert value.dtype is not None
         dtype = value.dtype.numpy()

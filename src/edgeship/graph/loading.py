@@ -9,8 +9,10 @@ from onnx_ir.passes.common import InlinePass
 from edgeship.errors import UserError
 from edgeship.graph import limits
 from edgeship.graph.edit import fresh_name
+from edgeship.graph.files import with_weights
 from edgeship.graph.sources import check_model_file
 from edgeship.graph.weights import read_weights
+from edgeship.graph.wire import without_weights
 
 OLDEST_OPSET = 7
 AGAIN = "Download or export it again."
@@ -32,11 +34,11 @@ SIGNATURES = (  # offset, bytes, what the file is, remedy
 
 def load_source(path: Path) -> ir.Model:
     """Sorted, with functions inlined, nodes named, constants as initialisers and half precision widened."""
-    proto = _parse(path)
+    proto, spans = _parse(path)
     _check_extent(proto)
     _check_wiring(proto.graph)
     try:
-        model = ir.from_proto(proto)
+        model = with_weights(proto, spans, path)
         if model.functions:
             InlinePass()(model)
         model.graph.sort()
@@ -47,15 +49,17 @@ def load_source(path: Path) -> ir.Model:
     return model
 
 
-def _parse(path: Path) -> onnx.ModelProto:
+def _parse(path: Path) -> tuple[onnx.ModelProto, dict[int, tuple[int, int]]]:
     check_model_file(path)
-    data = path.read_bytes()
     try:
-        proto = onnx.ModelProto.FromString(data)
+        skeleton, spans = without_weights(path)
+        proto = onnx.ModelProto.FromString(skeleton)
     except Exception:  # each protobuf implementation has its own kinds
         proto = onnx.ModelProto()
     opsets = [entry for entry in proto.opset_import if entry.domain in ("", "ai.onnx")]
     if not proto.graph.output or not proto.opset_import:
+        with path.open("rb") as file:
+            data = file.read(64)
         for offset, signature, kind, remedy in SIGNATURES:
             if data.startswith(signature, offset):
                 raise UserError(f"{path} is {kind}, not an ONNX model", remedy)
@@ -67,7 +71,7 @@ def _parse(path: Path) -> onnx.ModelProto:
             f"Export it with an opset from {OLDEST_OPSET} to {newest}.",
         )
     opsets[0].domain = ""
-    return proto
+    return proto, spans
 
 
 def _check_extent(proto: onnx.ModelProto) -> None:

@@ -1,7 +1,7 @@
 """Questions about the nodes and values of a graph whose shapes are static."""
 
 import math
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import onnx_ir as ir
@@ -9,7 +9,7 @@ import onnx_ir as ir
 
 def shape(value: ir.Value | None) -> tuple[int, ...]:
     assert value is not None and value.shape is not None, value
-    return tuple(value.shape.numpy())
+    return cast(tuple[int, ...], value.shape.dims)
 
 
 def operand(node: ir.Node, index: int) -> ir.Value | None:

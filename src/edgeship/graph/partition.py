@@ -92,7 +92,7 @@ def check_deny(deny: Collection[str], names: Collection[str], source_names: Coll
 
 
 def advise_cut(graph: ir.Graph, found: Partition, source_tensors: Collection[str], deny: Collection[str]) -> Partition:
-    """Refused nodes in the head, such as a detector's box decoding, get the cut that leaves them all out as a remedy."""
+    """The remedy for refused nodes in the head, such as a detector's box decoding, is one cut that drops them all."""
     following: dict[ir.Node, int] = {}  # the MACs of the heaviest path onward
     for node in reversed(graph):
         following[node] = macs(node) + max((following[reader] for reader in node.successors()), default=0)

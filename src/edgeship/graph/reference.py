@@ -55,8 +55,8 @@ class Reference:
             return Verdict(np.inf, f"the outputs became {outputs}")
         try:
             samples = _sample(model, self._inputs)
-        except RunFailed as error:
-            return Verdict(np.inf, f"the graph no longer runs: {error}")
+        except RunFailed as failure:
+            return Verdict(np.inf, f"the graph no longer runs: {failure}")
         for value in (value for node in model.graph for value in node.outputs):
             if (found := samples[value.name][0]) != shape(value):
                 return Verdict(np.inf, f"tensor '{value.name}' is {list(found)} in a real run, not {value.shape}")

@@ -1,26 +1,28 @@
 """The files that make up a model. Cached runs ask too, so this does without the onnx package."""
 
-import mmap
 import os
 import re
 from pathlib import Path
 
 from edgeship.errors import UserError
 from edgeship.graph import limits
+from edgeship.graph.wire import varint, without_weights
 
 MODEL = "model"
 LIBRARIES = ("numpy", "onnx", "onnx-ir", "onnxruntime")  # whose versions can change what a model is imported as
 # How protobuf spells the external-data entry {key: "location", value: ...}, up to the value's length.
-LOCATION = re.compile(rb"\x0a\x08location\x12([\x00-\x7f]|[\x80-\xff][\x01-\x7f])")
+LOCATION = re.compile(rb"\x0a\x08location\x12")
 
 
 def model_sources(path: Path) -> dict[str, Path]:
     """The model and those of its external data files that exist. Loading reports the others."""
     check_model_file(path)
-    with path.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data:
-        locations = {
-            os.fsdecode(data[found.end() : found.end() + _length(found[1])]) for found in LOCATION.finditer(data)
-        }
+    try:
+        skeleton = without_weights(path)[0]
+        lengths = [varint(skeleton, found.end()) for found in LOCATION.finditer(skeleton)]
+    except ValueError:
+        return {MODEL: path}
+    locations = {os.fsdecode(skeleton[start : start + length]) for length, start in lengths}
     files = {f"{MODEL}/{location}": data_file(path, location) for location in sorted(locations)}
     return {MODEL: path} | {label: file for label, file in files.items() if file and os.path.isfile(file)}  # noqa: PTH113
 
@@ -49,7 +51,3 @@ def data_file(model: Path, location: str) -> Path | None:
     # Download caches link both the model and its data into one folder of blobs.
     linked_alike = file.is_symlink() and real.parent == model.resolve().parent
     return file if linked_alike or real.is_relative_to(model.parent.resolve()) else None
-
-
-def _length(varint: bytes) -> int:
-    return sum((byte & 0x7F) << 7 * position for position, byte in enumerate(varint))

@@ -43,7 +43,8 @@ def _splice(node: ir.Node, body: ir.Graph, outer: dict[ir.Value, ir.Value]) -> N
     body.outputs.clear()
     body.initializers.clear()
     body.remove(nodes)
-    for item in (*nodes, *constants, *(value for inner in nodes for value in inner.outputs if value.name)):
+    named: list[ir.Node | ir.Value] = [*nodes, *constants, *(v for inner in nodes for v in inner.outputs if v.name)]
+    for item in named:
         item.name = fresh_name(graph, f"{node.name}/{item.name}")
     for value in constants:
         graph.register_initializer(value)

@@ -74,6 +74,8 @@ class Walk:
             return take_branch(node, bool(condition))
         if not onnx.defs.has(node.op_type, OPSET) and self.opset > OPSET:
             return None if expand(node, self.opset) else self._refuse(node, f"has no form in opset {OPSET}")
+        if node.op_type in ("Conv", "ConvTranspose"):
+            _check_channels(node)
         if node.op_type in WINDOWED:
             varies = node.inputs[0] in self._from_input
             make_padding_explicit(node)
@@ -173,6 +175,13 @@ class Walk:
         raise UserError(
             f"{label(node)} {problem}", f"{remedy}, or cut before it with {setting}" if setting else f"{remedy}."
         )
+
+
+def _check_channels(node: ir.Node) -> None:
+    found, weights = shape(node.inputs[0])[1], shape(node.inputs[1])
+    wanted = weights[1] * attribute(node, "group", 1) if node.op_type == "Conv" else weights[0]
+    if found != wanted:
+        raise ValueError(f"its weights are for {wanted} channels, not {found}")
 
 
 def _is_ambiguous_resize(node: ir.Node) -> bool:

@@ -18,7 +18,9 @@ Tensors = dict[ir.Value, np.ndarray]
 PIECE_NODES = 128
 PIECE_BYTES = 16 << 20
 # Where in its own code the runtime noticed, which means nothing to a user.
-SOURCE_LOCATION = re.compile(r"\[ONNXRuntimeError\] : \d+ : \w+ : |\S+\.(?:cc|h):\d+ [^(]*\(.*?\)(?: const)? ")
+SOURCE_LOCATION = re.compile(
+    r"\[ONNXRuntimeError\] : \d+ : \w+ : |Non-zero status code returned |\S+\.(?:cc|h):\d+ [^(]*\(.*?\)(?: const)? "
+)
 
 
 class RunFailed(RuntimeError):

@@ -28,7 +28,7 @@ def read_weights(model: ir.Model, path: Path) -> None:
     check_size(sum(tensor.size * 4 if tensor.dtype == HALF else _stored_bytes(tensor) for tensor in tensors.values()))
     for value, tensor in tensors.items():
         value.const_value = tensor = _in_memory(tensor, path)
-        value.type, value.shape = ir.TensorType(tensor.dtype), ir.Shape(tensor.shape)
+        value.type, value.shape = ir.TensorType(tensor.dtype), ir.Shape(tensor.shape.numpy())
     for graph in graphs:
         for value in (*graph.inputs, *(value for node in graph for value in node.outputs)):
             if value.dtype == HALF:

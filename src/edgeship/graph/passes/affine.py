@@ -9,6 +9,7 @@ from dataclasses import dataclass
 
 import numpy as np
 import onnx_ir as ir
+from numpy.typing import ArrayLike
 
 from edgeship.graph.edit import Builder, attributes_of
 from edgeship.graph.nodes import attribute, constant, operand, producer, shape, sole_reader
@@ -41,6 +42,8 @@ def as_affine(node: ir.Node | None) -> Affine | None:
     x = variables[0]
     first = x is node.inputs[0]
     constants = [np.asarray(constant(value), np.float64) for value in node.inputs if value is not x]
+    scale: ArrayLike
+    shift: ArrayLike
     with np.errstate(all="ignore"):
         match node.op_type, constants:
             case "Neg", _:
@@ -56,7 +59,7 @@ def as_affine(node: ir.Node | None) -> Affine | None:
             case "BatchNormalization", _ if first and constants[0].ndim == 1:
                 gamma, beta, mean, variance = (c.reshape(-1, *[1] * (len(shape(x)) - 2)) for c in constants)
                 scale = gamma / np.sqrt(variance + attribute(node, "epsilon", 1e-5))
-                shift = beta - mean * scale
+                shift = beta - mean * np.asarray(scale)
             case _:
                 return None
         affine = Affine(x, np.asarray(scale, np.float32), np.asarray(shift, np.float32))
