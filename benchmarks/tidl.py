@@ -3,7 +3,7 @@
 Each model is imported for am68a, which gives a float graph at opset 21. edgeship lowers it for release 11_00, which
 includes proving the outputs equal; the converter is asked for opset 17, stamped IR 8, and proves nothing. A result
 counts if stock ONNX Runtime 1.15, of which TI's runtime is a fork, runs it with the imported model's outputs, within
-1e-3 of their largest value. Needs Python 3.11. TI's compiler is not run.
+1e-4 of their largest value, or of 1 if that is more. Needs Python 3.11. TI's compiler is not run.
 """
 
 import tempfile
@@ -70,8 +70,9 @@ def compare(path: Path, shape: list[int] | None, folder: Path, old_python: Path)
         if not outputs.exists():
             cells += ["does not run", seconds]
         else:
+            error = max(difference(old, new, least_scale=1) for old, new in zip(expected, np.load(outputs).values()))
             cells += [
-                "equal" if max(map(difference, expected, np.load(outputs).values())) < 1e-3 else "differs",
+                "equal" if error < 1e-4 else "differs",
                 seconds,
             ]
     return cells

@@ -5,7 +5,8 @@ from onnx import numpy_helper
 
 from edgeship.errors import UserError
 from edgeship.graph.files import load
-from edgeship.targets.tidl import opset, qdq
+from edgeship.targets.tidl import opset, proof, qdq
+from edgeship.targets.tidl.handover import hand_over
 from edgeship.targets.tidl.target import Tidl
 from support import graphs, ti_tools
 from support.ti_cases import CASES, SAME
@@ -59,6 +60,16 @@ def test_a_node_that_needs_a_newer_opset_is_named(tmp_path):
         opset.lower(load(source), "09_02")
     opset.lower(model := load(source), "11_00")
     assert (model.ir_version, model.opset_imports[""]) == (9, 19)
+
+
+def test_noise_between_two_opsets_kernels_is_not_taken_for_a_fault(tmp_path):
+    """The subtraction leaves little but the noise of the pool's sums."""
+    body = """p = AveragePool<kernel_shape=[3,3], pads=[1,1,1,1], count_include_pad=1>(x)
+        c = Conv<pads=[1,1,1,1], group=4>(x, w) y = Sub(p, c)"""
+    model = graphs.imported(graphs.write(tmp_path, SAME, body, w=np.full((4, 1, 3, 3), 1 / 9))).model
+    before, feed = model.clone(), graphs.noise(model)
+    lowered = hand_over(model, "11_00", [], None, feed).model
+    assert proof.worst_node_error(before, lowered, list(feed.values())) < 1e-6
 
 
 def test_a_lowering_that_changed_the_outputs_would_be_caught(tmp_path, monkeypatch):

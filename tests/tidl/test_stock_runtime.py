@@ -61,7 +61,7 @@ def assert_the_old_runtime_agrees(old_python, folder, sources):
         expected = graphs.infer(work.bundle / "model/model.onnx", work.calibration[0])
         for new, old in zip(expected, np.load(place / "old.npz").values(), strict=True):
             if place.name == "tda4vm":
-                assert difference(new, old) < 1e-3, place
+                assert difference(new, old, least_scale=1) < 1e-4, place
             else:  # kernels that differ in the last bit tip some roundings
                 assert np.abs(new - old).mean() <= 0.05 * np.abs(new).max(), place
 

@@ -45,9 +45,11 @@ def build(target: Tidl, job: Build) -> Built:
             "Give the float model, and edgeship quantises it by this SoC's rules.",
         )
     refused = [] if ready_made else _newly_refused(target, model, imported, mend=not as_qdq)
+    outputs = [value.name for value in model.graph.outputs]
     carried = record if job.scheme and not as_qdq else None
     given = hand_over(model, target.release, imported["graph"], carried, job.calibration[0])
     plan = _plan(target, job, given, imported, as_qdq)
+    plan["output_spans"] = [high - low for low, high in (record["ranges"].get(name, (0, 0)) for name in outputs)]
     _write(target, job, given, plan)
 
     findings = [_route(job.scheme, obstacle)]
@@ -161,7 +163,7 @@ def _write(target: Tidl, job: Build, given: HandOver, plan: compiler.Plan) -> No
         (bundle / folder).mkdir()
     (bundle / package.MODEL).write_bytes(given.data)
     recipes = [job.preprocess["inputs"][tensor["name"]] for tensor in plan["inputs"]]
-    package.write(bundle, graph, recipes[0], target.name, target.task, getattr(job, "class_names", []))
+    package.write(bundle, graph, recipes[0], target.name, target.task, job.class_names)
     write_json(bundle / compiler.PLAN, plan)
     write_frames(bundle / compiler.FRAMES, job.calibration, plan["inputs"])
     if target.tools is None:

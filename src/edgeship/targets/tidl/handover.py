@@ -8,10 +8,9 @@ import onnx
 import onnx_ir as ir
 
 from edgeship.frames.frameset import Feed
-from edgeship.graph import runtime
 from edgeship.graph.edit import fresh_name
 from edgeship.graph.equivalence import TOLERANCE, difference
-from edgeship.targets.tidl import opset, qdq, ranges
+from edgeship.targets.tidl import opset, proof, qdq, ranges
 from edgeship.targets.tidl.spelling import spell_out
 
 # TI's options and files are lists split at commas, spaces and equals signs, read into short C buffers.
@@ -40,7 +39,7 @@ def hand_over(
     # Proved node by node: in a whole QDQ model, a difference in the last bit can tip a rounding.
     spell_out(graph, release)
     inputs = [frame[str(value.name)] for value in graph.inputs]
-    expected = _outputs(model, graph, inputs)
+    expected = proof.outputs(model, inputs)
 
     is_qdq = any(node.op_type in qdq.PAIR for node in graph) and not carried
     if is_qdq:
@@ -48,9 +47,13 @@ def hand_over(
     tail = set(qdq.float_tail(graph)) if is_qdq else set()
     layers = _layers(graph, {node["name"] for node in imported})
     renamed = _make_names_plain(graph)
+    before = model.clone()
     opset.lower(model, release)
     data = _serialised(model)
-    error = max(map(difference, expected, _outputs(data, graph, inputs)))
+    error = max(map(difference, expected, proof.outputs(data, inputs)))
+    if error > TOLERANCE:
+        earlier = map(difference, expected, proof.outputs(before, inputs))
+        error = max(*earlier, proof.worst_node_error(before, model, inputs))
     if error > TOLERANCE:
         raise RuntimeError(f"Lowering the model for TIDL {release} changed its outputs by {error}")
     return HandOver(
@@ -60,10 +63,6 @@ def hand_over(
         [renamed.get(name, name) for name in wide],
         [layer for layer, nodes in layers.items() if nodes[0] in tail],
     )
-
-
-def _outputs(model: ir.Model | bytes, graph: ir.Graph, inputs: list[Any]) -> list[Any]:
-    return runtime.session(model).run(None, {value.name: data for value, data in zip(graph.inputs, inputs)})
 
 
 def _layers(graph: ir.Graph, imported: set[str]) -> dict[str, list[ir.Node]]:
@@ -78,6 +77,9 @@ def _layers(graph: ir.Graph, imported: set[str]) -> dict[str, list[ir.Node]]:
             owners[node] = position, str(node.name)
         if node.op_type not in qdq.PAIR:
             layers.setdefault(owners[node][1], []).append(node)
+    if first := next((name for name in layers if name in imported), None):
+        for stray in [name for name in layers if name not in imported]:  # added straight after an input
+            layers[first] += layers.pop(stray)
     return layers
 
 

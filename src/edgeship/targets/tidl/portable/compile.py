@@ -83,15 +83,17 @@ def _reference_outputs(toolchain: Toolchain, bundle: Path, manifest: dict[str, A
     cpu = onnxruntime.InferenceSession(str(bundle / manifest["runtime"]["model"]), settings, ["CPUExecutionProvider"])
     own_names = [tensor.name for tensor in cpu.get_inputs()]
     expected = [np.stack(values) for values in zip(*(cpu.run(None, dict(zip(own_names, frame))) for frame in frames))]
-    return outputs, float(np.max([_error(wanted, found) for wanted, found in zip(expected, outputs)]))
+    return outputs, float(np.max(list(map(_error, expected, outputs, read_plan(bundle)["output_spans"]))))
 
 
-def _error(expected: np.ndarray, found: np.ndarray) -> float:
+def _error(expected: np.ndarray, found: np.ndarray, span: float) -> float:
     if expected.shape != found.shape:
         return np.inf
     if expected.dtype.kind != "f":
         return float(np.mean(expected != found))
-    return float(np.sqrt(np.mean(np.square(expected - found, dtype=np.float64))) / (expected.std() or 1))
+    # A mask or a score can be all but constant on a few frames, and then one step of its range is no fault.
+    spread = max(float(expected.std()), span / 50) or 1
+    return float(np.sqrt(np.mean(np.square(expected - found, dtype=np.float64))) / spread)
 
 
 def _intact_manifest(bundle: Path) -> dict[str, Any]:
