@@ -1,6 +1,6 @@
 """The integers that stand for a tensor's values."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from math import inf
 
 import numpy as np
@@ -43,13 +43,27 @@ class Form:
         low, high = min(float(low), 0.0), max(float(high), 0.0)
         if high == low:
             high = 1.0
-        half = 2 ** (self.bits - 1)
+        half, scale = 2 ** (self.bits - 1), float(self.steps(low, high))
         signed, unsigned = (np.int8, np.uint8) if self.bits == 8 else (np.int16, np.uint16)
         if self.symmetric and (low < 0 or self.signed):
-            return Grid(float(step(max(-low / half, high / (half - 1)), self.scheme)), 0, signed)
-        scale = float(step((high - low) / (2 * half - 1), self.scheme))
+            return Grid(scale, 0, signed)
         zero = min(round(-low / scale), 2 * half - 1)
         return Grid(scale, zero - half, signed) if self.scheme.signed_storage else Grid(scale, zero, unsigned)
+
+    def steps(self, low: np.ndarray | float, high: np.ndarray | float) -> np.ndarray:
+        half = 2 ** (self.bits - 1)
+        centred = self.symmetric & ((low < 0) | self.signed)
+        return step(
+            np.where(centred, np.maximum(-low / half, high / (half - 1)), (high - low) / (2 * half - 1)), self.scheme
+        )
+
+    def for_constant(self, array: np.ndarray) -> Grid:
+        """A power-of-two grid is coarser, but holds whole numbers and the equalisation's factors exactly."""
+        finite = array[np.isfinite(array)]
+        ends = finite.min(initial=0), finite.max(initial=0)
+        binary = replace(self, scheme=replace(self.scheme, power_of_two=True)).grid(*ends)
+        steps = finite / binary.scale
+        return binary if np.allclose(steps, np.rint(steps), rtol=0, atol=1e-3) else self.grid(*ends)
 
 
 def step(least: np.ndarray | float, scheme: Scheme) -> np.ndarray:

@@ -60,6 +60,10 @@ class Layer:
         return 1 if self.is_convolution else len(shape(self.source)) - 1
 
     @property
+    def inputs(self) -> int:
+        return shape(self.source)[self.channel_axis]
+
+    @property
     def outputs(self) -> int:
         return shape(self.result)[self.channel_axis]
 

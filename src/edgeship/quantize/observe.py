@@ -22,6 +22,7 @@ from edgeship.quantize.workers import Workers
 
 SLOTS = 64  # further frames share a slot with earlier ones, so that memory does not grow with their number
 HELD_BYTES = 400 << 20  # for the 8-bit activations of the frames on which layers are solved
+ANSWER_VALUES = 25_000_000
 SAMPLE_VALUES = 40_000_000  # over all layers' outputs
 
 
@@ -53,9 +54,10 @@ class Observations:
     seen: dict[str, Seen]  # by tensor
     samples: dict[str, Samples]  # by layer
     sampled_frames: list[int]
+    answers: dict[int, Feed]  # the outputs for some of the frames
 
 
-def observe(model: ir.Model, frames: Sequence[Feed], workers: Workers, sample: bool) -> Observations:
+def observe(model: ir.Model, frames: Sequence[Feed], workers: Workers, solved_frames: int) -> Observations:
     graph = model.graph
     channels, sketch, values = Channels(graph), traced(model), activations(graph)
     # What only a Relu reads is known from the Relu's output, and measuring it would stop the runtime fusing the two.
@@ -63,19 +65,27 @@ def observe(model: ir.Model, frames: Sequence[Feed], workers: Workers, sample: b
     measured = [value for value in values if value not in clamped]
     reductions = zip(*(_reductions(sketch, value, channels) for value in measured))
     summaries = [sketch.op("Concat", *parts, axis=0) for parts in reductions]
-    chosen = _sampled_frames(values, len(frames)) if sample else []
-    layers = layers_of(graph) if sample else []
+    chosen = _sampled_frames(values, len(frames), solved_frames) if solved_frames else []
+    layers = layers_of(graph) if solved_frames else []
     samples = _empty_samples(layers, len(chosen))
-    runner = sketch.session([*summaries, *(name(layer.result) for layer in layers)])
+    outputs = [name(value) for value in graph.outputs]
+    answered = _spread(
+        len(frames), min(SLOTS, ANSWER_VALUES // max(1, sum(prod(shape(value)) for value in graph.outputs)))
+    )
+    answers: dict[int, Feed] = {index: {} for index in answered}
+    wanted = list(dict.fromkeys([*summaries, *outputs, *(name(layer.result) for layer in layers)]))
+    runner = sketch.session(wanted)
 
     def look(index: int) -> list[np.ndarray]:
-        results = runner.run(None, feed_for(runner, frames[index]))
+        results = dict(zip(wanted, runner.run(None, feed_for(runner, frames[index]))))
+        if index in answers:
+            answers[index] = {output: results[output].copy() for output in outputs}
         if index in chosen:
             slot = chosen.index(index)
-            for layer, result in zip(layers, results[3:]):
+            for layer in layers:
                 kept = samples[name(layer.node)]
-                kept.values[:, slot] = layer.by_channel(result).take(kept.positions[slot], 1)
-        return results[:3]
+                kept.values[:, slot] = layer.by_channel(results[name(layer.result)]).take(kept.positions[slot], 1)
+        return [results[summary].copy() for summary in summaries]
 
     ends = np.cumsum([channels.count(value) for value in measured])
     lows = np.full((min(len(frames), SLOTS), ends[-1]), np.inf, np.float32)
@@ -91,7 +101,7 @@ def observe(model: ir.Model, frames: Sequence[Feed], workers: Workers, sample: b
     seen = {name(value): _checked(value, Seen(*rows).within(window[value])) for value, *rows in zip(measured, *parts)}
     for value in reversed(clamped):
         seen[name(value)] = seen[name(clamped[value])]
-    return Observations(seen, samples, chosen)
+    return Observations(seen, samples, chosen, answers)
 
 
 def _reductions(sketch: Sketch, value: ir.Value, channels: Channels) -> list[str]:
@@ -121,9 +131,13 @@ def _checked(value: ir.Value, seen: Seen) -> Seen:
     )
 
 
-def _sampled_frames(values: list[ir.Value], count: int) -> list[int]:
+def _sampled_frames(values: list[ir.Value], count: int, most: int) -> list[int]:
     held = 3 * max(prod(shape(value)) for value in values)
-    kept = max(1, min(count, SLOTS, HELD_BYTES // held))
+    return _spread(count, min(most, HELD_BYTES // held))
+
+
+def _spread(count: int, most: int) -> list[int]:
+    kept = max(1, min(count, most))
     return [index * count // kept for index in range(kept)]
 
 

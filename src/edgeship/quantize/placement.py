@@ -13,7 +13,7 @@ from edgeship.quantize.tensors import activations, is_activation, is_float, silu
 
 ELEMENTWISE = ("Add", "Sub", "Mul", "Div", "Min", "Max", "Sum", "Mean", "PRelu")
 EVERY_INPUT_IS_DATA = (*ELEMENTWISE, "Concat", "Where", "MatMul", "Gemm", "Conv", "ConvTranspose", "Einsum")
-WEIGHTS_FOLLOW = ("LayerNormalization", "InstanceNormalization", "GroupNormalization")
+WEIGHTS_FOLLOW = ("LayerNormalization", "BatchNormalization", "InstanceNormalization", "GroupNormalization")
 # Beyond these limits the function is constant, or within a fraction of an 8-bit step of it.
 WINDOWS = {"HardSwish": (-3.0, inf), "Sigmoid": (-8.0, 8.0), "Tanh": (-4.0, 4.0), "Gelu": (-4.0, inf)}
 UNLIKE_PARTS = 4.0  # the ratio of ranges from which the parts of an output keep their own scales
@@ -80,7 +80,7 @@ def _window(reader: ir.Node, value: ir.Value, found: dict[ir.Value, Range]) -> R
     return clamp_of(reader) or WINDOWS.get(reader.op_type, EVERYTHING)
 
 
-def unlike_outputs(graph: ir.Graph, peak: Callable[[ir.Value], float]) -> set[ir.Value]:
+def unlike_outputs(graph: ir.Graph, peak: Callable[[ir.Value], float]) -> list[ir.Value]:
     """The tensors from a final Concat of unlike parts, such as boxes and scores, on. One scale would erase a part."""
     final: set[ir.Node] = set()
     for node in reversed(graph):
@@ -93,15 +93,15 @@ def unlike_outputs(graph: ir.Graph, peak: Callable[[ir.Value], float]) -> set[ir
             peaks = [peak(value) for value in data_inputs(node) if is_activation(value)] or [0.0]
             if max(peaks) > UNLIKE_PARTS * min(peaks) or apart.intersection(node.inputs):
                 apart.update(node.outputs)
-    return apart
+    return [value for value in activations(graph) if value in apart]
 
 
 class Placement:
-    def __init__(self, graph: ir.Graph, scheme: Scheme, apart: Collection[ir.Value] = ()) -> None:
+    def __init__(self, graph: ir.Graph, scheme: Scheme, apart: Collection[str] = ()) -> None:
         self.scheme = scheme
         self.group: dict[ir.Value, Group] = {}
         for value in activations(graph):
-            if value not in apart and not fused_reader(value, scheme):
+            if value.name not in apart and not fused_reader(value, scheme):
                 self.group[value] = Group([value], [value], fixed=self._fixed(value))
         for node in graph:
             if node.op_type in scheme.tied:
@@ -118,7 +118,7 @@ class Placement:
         scheme = self.scheme
         nodes = [node for value in group.members for node in (value.producer(), *value.consumers()) if node]
         # A fused activation's result is written by the layer before it, and follows that layer's rules.
-        nodes = [self._fused_into(node) for node in nodes]
+        nodes = [self.fused_into(node) for node in nodes]
         is_product = any(
             node.op_type in ("MatMul", "Gemm") and all(map(is_activation, node.inputs[:2])) for node in nodes
         )
@@ -130,7 +130,7 @@ class Placement:
         )
         return Form(scheme, symmetric, is_product and scheme.activation_products == "signed", bits)
 
-    def _fused_into(self, node: ir.Node) -> ir.Node:
+    def fused_into(self, node: ir.Node) -> ir.Node:
         source = node.inputs[0] if node.inputs else None
         return (source.producer() if source is not None and fused_reader(source, self.scheme) is node else None) or node
 

@@ -4,29 +4,31 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
 import onnx_ir as ir
 from threadpoolctl import threadpool_limits
 
 from edgeship.accuracy.settings import Thresholds
+from edgeship.errors import UserError
+from edgeship.graph.equivalence import difference
 from edgeship.graph.runtime import Feed
-from edgeship.progress import track
-from edgeship.quantize.layers import Layer
-from edgeship.quantize.observe import observe
-from edgeship.quantize.placement import Placement, unlike_outputs
-from edgeship.quantize.ranges import extremes
-from edgeship.quantize.rounding import Limits, Rounded, nearest
+from edgeship.quantize.calibration import Calibration, Wide
+from edgeship.quantize.grid import Grid
+from edgeship.quantize.mixed import attempt, promote, share_of_macs
+from edgeship.quantize.prequantised import is_quantised, own_grids
 from edgeship.quantize.schemes import Scheme
 from edgeship.quantize.settings import QuantizeSettings
-from edgeship.quantize.solver import solve
-from edgeship.quantize.stream import Stream
-from edgeship.quantize.tensors import name
+from edgeship.quantize.sketch import feed_for, traced
+from edgeship.quantize.tensors import is_activation, name
 from edgeship.quantize.workers import Workers
-from edgeship.quantize.writer import Writer
+
+FORMAT = 1
+TOLERANCE = 1e-3  # of an output's largest value, between the equalised model and its source
 
 
 @dataclass(frozen=True)
 class Quantized:
-    model: ir.Model
+    model: ir.Model  # the one given, if it was passed through
     equalised: ir.Model | None  # the float model that was quantised, if it is not the one given
     record: dict[str, Any]
 
@@ -38,26 +40,68 @@ def quantize(
     settings: QuantizeSettings,
     thresholds: Thresholds | None = None,
 ) -> Quantized:
-    if scheme is None or settings.method == "none" or any(node.op_type == "DequantizeLinear" for node in model.graph):
-        return Quantized(model, None, {"format": 1, "scheme": None, "ranges": {}, "sixteen_bit": []})
+    """`thresholds` is the gate that decides whether any layer needs 16 bits."""
+    if scheme is None or settings.method == "none":
+        return Quantized(model, None, _record(None, "none", {}, model))
+    if is_quantised(model.graph):
+        return Quantized(model, None, _record(scheme, "prequantized", own_grids(model.graph, scheme), model))
+    if not any(is_activation(value) for node in model.graph for value in node.outputs):
+        raise UserError("The model computes nothing in float32, so there is nothing to quantise", "Set quantize=none.")
     with threadpool_limits(1), Workers(model.graph) as workers:
-        observed = observe(model, frames, workers, settings.method == "solved")
-        seen = observed.seen
-        apart = unlike_outputs(model.graph, lambda value: seen[name(value)].peaks.max())
-        placement = Placement(model.graph, scheme, apart)
-        grids = {}
-        for group in placement.groups:
-            grids |= dict.fromkeys(group.members, group.fixed or placement.form(group).grid(*extremes(group, seen)))
-        writer = Writer(model, placement, grids)
-        stream = Stream(writer, frames, observed.sampled_frames, workers)
+        calibration = Calibration(model, frames, scheme, settings, workers)
+        error = _error(model, calibration.model, frames[0], workers) if calibration.changed else 0.0
+        mixed = None
+        if settings.mixed and scheme.has_16_bits:
+            thresholds = thresholds or Thresholds()
+            best = plain = attempt(calibration, Wide(), thresholds)
+            if not plain.good:
+                best = promote(calibration, plain, thresholds, settings.mixed_budget)
+                mixed = {
+                    "sqnr_db_before": plain.verdict.sqnr_db,
+                    "sqnr_db": best.verdict.sqnr_db,
+                    "passed": best.verdict.passed,
+                    "share_of_macs": share_of_macs(calibration.model.graph, best.wide),
+                    "layers": [name(node) for node in calibration.model.graph if node.name in best.wide.layers],
+                }
+            quantised, grids = best.model, best.grids
+        else:
+            quantised, grids = calibration.build(Wide())
+    named = {name(value): grid for value, grid in grids.items()}
+    record = _record(scheme, settings.method, named, calibration.model) | {
+        "split_gates": calibration.split_gates,
+        "kept_apart": calibration.apart,
+        "equalised_error": error,
+        "mixed": mixed,
+    }
+    return Quantized(quantised, calibration.model if calibration.changed else None, record)
 
-        def rounder(layer: Layer, limits: Limits) -> Rounded:
-            if samples := observed.samples.get(name(layer.node)):
-                targets = samples.values.reshape(layer.outputs, -1)
-                return solve(layer, limits, stream.patches(layer, samples.positions), targets, workers)
-            return nearest(layer, limits)
 
-        for node in track(model.graph, "Quantising layers", len(model.graph)):
-            writer.write(node, rounder)
-    ranges = {name(value): list(grid.range) for value, grid in grids.items()}
-    return Quantized(writer.finish(), None, {"format": 1, "scheme": scheme.name, "ranges": ranges, "sixteen_bit": []})
+def _record(scheme: Scheme | None, method: str, grids: dict[str, Grid], model: ir.Model) -> dict[str, Any]:
+    wide = {tensor for tensor, grid in grids.items() if np.iinfo(grid.dtype).bits == 16}
+    return {
+        "format": FORMAT,
+        "scheme": scheme.name if scheme else None,
+        "method": method,
+        "ranges": {tensor: list(grid.range) for tensor, grid in grids.items()},
+        "sixteen_bit": [node.name for node in model.graph if any(value.name in wide for value in node.outputs)],
+    }
+
+
+def _error(source: ir.Model, equalised: ir.Model, frame: Feed, workers: Workers) -> float:
+    def answers(model: ir.Model) -> list[np.ndarray]:
+        runner = traced(model).session([name(value) for value in model.graph.outputs], optimise=False)
+        return runner.run(None, feed_for(runner, frame))
+
+    errors = [
+        # Near-ties may turn a few of an ArgMax's answers, and scores that are all near zero differ by their last bits.
+        difference(np.append(expected, 1), np.append(found, 1))
+        if expected.dtype.kind == "f"
+        else np.mean(expected != found)
+        for expected, found in zip(*workers.all(answers, (source, equalised)))
+    ]
+    if max(errors) > TOLERANCE:
+        raise UserError(
+            f"Equalising the model changed its float outputs by {max(errors):.2g} of their size",
+            "Set quantize=minmax, which does not equalise, and please report the model.",
+        )
+    return float(max(errors))

@@ -44,11 +44,16 @@ class Sketch:
         self._add(helper.make_node(op_type, names, [output], self.fresh(f"{output}/{op_type}"), **attributes))
         return output
 
-    def copy(self, node: ir.Node, inputs: Sequence[Operand] | None = None, outputs: Sequence[str] = ()) -> None:
+    def copy(
+        self, node: ir.Node, inputs: Sequence[Operand] | None = None, outputs: Sequence[str] = (), renamed: bool = False
+    ) -> onnx.NodeProto:
         proto = ir.serde.serialize_node(node)
+        if renamed:
+            proto.name = self.fresh(proto.name)
         proto.input[:] = [self._operand(item) for item in (node.inputs if inputs is None else inputs)]
         proto.output[:] = outputs or list(proto.output)
         self._add(proto)
+        return proto
 
     def needed(self, outputs: Iterable[str], given: Iterable[str] = ()) -> list[onnx.NodeProto]:
         """The nodes that compute `outputs` from `given` and the graph's inputs."""
@@ -85,12 +90,14 @@ class Sketch:
         assert tensor is not None
         return tensor.numpy()
 
-    def session(self, outputs: Sequence[str], given: Declared | None = None) -> onnxruntime.InferenceSession:
+    def session(
+        self, outputs: Sequence[str], given: Declared | None = None, optimise: bool = True
+    ) -> onnxruntime.InferenceSession:
         """On one thread, so that sums are taken in one order. Frames run side by side instead."""
         nodes = self.needed(outputs, given or ())
         read = {name for node in nodes for name in reads(node)} | set(outputs)
         inputs = {name: kind for name, kind in {**self.inputs(), **(given or {})}.items() if name in read}
-        return session(self.model(nodes, inputs, outputs).SerializeToString(), optimise=True, threads=1)
+        return session(self.model(nodes, inputs, outputs).SerializeToString(), optimise=optimise, threads=1)
 
     def inputs(self) -> Declared:
         return {str(value.name): (value.dtype.numpy(), value.shape.numpy()) for value in self.source.graph.inputs}  # type: ignore[union-attr]

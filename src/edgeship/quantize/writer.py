@@ -5,7 +5,7 @@ from collections.abc import Callable, Collection
 import numpy as np
 import onnx_ir as ir
 
-from edgeship.graph.nodes import constant, operand, shape
+from edgeship.graph.nodes import attribute, constant, operand, shape
 from edgeship.quantize.grid import Form, Grid
 from edgeship.quantize.layers import Layer
 from edgeship.quantize.placement import WEIGHTS_FOLLOW, Placement, data_inputs
@@ -39,7 +39,7 @@ class Writer:
             limits = Limits(self.scheme, self.grids[layer.source].scale, 16 if node.name in self.wide else 8)
             inputs[1:] = self._parameters(layer, limits, rounder(layer, limits))
         elif node.op_type in WEIGHTS_FOLLOW:
-            inputs[1:] = self._norm_parameters(node) or inputs[1:]
+            inputs[1:3] = self._norm_parameters(node) or inputs[1:3]
         elif self.placement.stored(node.outputs[0]) in self.grids:
             data = data_inputs(node)
             for index, value in enumerate(node.inputs):
@@ -51,7 +51,10 @@ class Writer:
             else value.name or ""
             for value in node.outputs
         ]
-        self.sketch.copy(node, inputs, results)
+        written = self.sketch.copy(node, inputs, results)
+        if node.op_type == "AveragePool" and attribute(node, "dilations") == [1] * (len(shape(node.outputs[0])) - 2):
+            # ONNX Runtime's integer kernel refuses the attribute, even when it says nothing.
+            written.attribute.remove(next(found for found in written.attribute if found.name == "dilations"))
         for value, result in zip(node.outputs, results):
             if result:
                 self._quantise(value, result)
@@ -108,7 +111,7 @@ class Writer:
         source, gains, bias = node.inputs[0], constant(node.inputs[1]), constant(operand(node, 2))
         if source not in self.grids or gains is None or (bias is None and operand(node, 2) is not None):
             return []
-        grid = gain_grid(gains, Form(self.scheme, True, True, self._bits(node)))
+        grid = Form(self.scheme, True, True, self._bits(node)).for_constant(gains)
         scale = np.array(grid.scale, np.float32)
         parameters: list[Operand] = [self._dequantised(f"{node.name}/weight", grid.integers(gains), scale)]
         if bias is not None:
@@ -125,11 +128,10 @@ class Writer:
         if node.op_type in self.scheme.tied:
             grid = self.grids[result]
         else:
-            finite = array[np.isfinite(array)]
             symmetric = self.placement.form(self.placement.group[result]).symmetric
             is_weight = node.op_type in ("MatMul", "Gemm", "Conv", "ConvTranspose", *self.scheme.per_tensor_ops)
             form = Form(self.scheme, symmetric or is_weight, is_weight, self._bits(node))
-            grid = form.grid(finite.min(initial=0), finite.max(initial=0))
+            grid = form.for_constant(array)
         integers = grid.integers(array)
         if node.op_type == "Div" and index == 1:  # never round a divisor to zero
             integers = grid.integers(np.sign(array) * np.maximum(np.abs(array), grid.scale))
@@ -138,8 +140,3 @@ class Writer:
     def _bits(self, node: ir.Node) -> int:
         grid = self.grids.get(self.placement.stored(node.outputs[0]))
         return np.iinfo(grid.dtype).bits if grid else 8
-
-
-def gain_grid(gains: np.ndarray, form: Form) -> Grid:
-    peak = float(np.abs(gains).max())
-    return form.grid(-peak, peak)

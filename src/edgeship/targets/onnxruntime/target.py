@@ -21,7 +21,10 @@ class OnnxRuntime(Target):
         return Profile(self.name)
 
     def schemes(self) -> list[Scheme]:
-        return [replace(scheme, has_16_bits=True) for scheme in SCHEMES.values()]
+        return [
+            replace(scheme, has_16_bits=True, biased_products=True, tied=(*scheme.tied, "Resize", "Expand", "Tile"))
+            for scheme in SCHEMES.values()
+        ]
 
     def build(self, job: Build) -> Built:
         shutil.copyfile(job.quantized / "quantized.onnx", job.bundle / "model.onnx")

@@ -1,0 +1,128 @@
+"""All that is learnt from the frames, and the QDQ model that follows from it."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+import onnx_ir as ir
+
+from edgeship.graph.runtime import Feed
+from edgeship.progress import track
+from edgeship.quantize.balance import Balance
+from edgeship.quantize.equalise import choose, equalise
+from edgeship.quantize.grid import Grid
+from edgeship.quantize.layers import Layer, layers_of
+from edgeship.quantize.links import Links
+from edgeship.quantize.observe import observe
+from edgeship.quantize.openings import widen_gates
+from edgeship.quantize.percentile import percentiles
+from edgeship.quantize.placement import Group, Placement, unlike_outputs, windows
+from edgeship.quantize.prepare import prepare
+from edgeship.quantize.ranges import extremes, least_noise
+from edgeship.quantize.rounding import Limits, Rounded, nearest
+from edgeship.quantize.schemes import Scheme
+from edgeship.quantize.sensitivity import Sensitivity, measure
+from edgeship.quantize.settings import QuantizeSettings
+from edgeship.quantize.solver import solve
+from edgeship.quantize.stream import Stream
+from edgeship.quantize.tensors import name
+from edgeship.quantize.workers import Workers
+from edgeship.quantize.writer import Writer
+
+DEBUG = None
+
+
+@dataclass
+class Effort:
+    probes: int  # frames on which sensitivity is measured
+    rounds: int  # of the search for equalising factors
+    solved_frames: int
+    weight_noise: float  # the share of plain rounding's noise that the weights end up with
+
+
+EFFORTS = {"solved": Effort(12, 30, 64, 0.5), "fast": Effort(4, 12, 0, 1.0)}
+
+
+@dataclass(frozen=True)
+class Wide:
+    """What has 16 bits."""
+
+    groups: frozenset[Group] = field(default_factory=frozenset)
+    layers: frozenset[str] = field(default_factory=frozenset)
+
+
+class Calibration:
+    def __init__(
+        self, source: ir.Model, frames: Sequence[Feed], scheme: Scheme, settings: QuantizeSettings, workers: Workers
+    ) -> None:
+        self.model, self.frames, self.scheme, self.settings, self.workers = (
+            source.clone(),
+            frames,
+            scheme,
+            settings,
+            workers,
+        )
+        graph = self.model.graph
+        self.effort = EFFORTS.get(settings.method)
+        self.changed = prepare(graph, scheme)
+        self.split_gates: list[str] = []
+        self.observed = observe(self.model, frames, workers, self.effort.solved_frames if self.effort else 0)
+        seen = self.observed.seen
+        self.apart = [name(value) for value in unlike_outputs(graph, lambda value: seen[name(value)].peaks.max())]
+        self.placement = Placement(graph, scheme, self.apart)
+        self._sensitivity: Sensitivity | None = None
+        if self.effort:
+            self._equalise(self.effort)
+
+    @property
+    def sensitivity(self) -> Sensitivity:
+        if self._sensitivity is None:
+            probes = (self.effort or EFFORTS["fast"]).probes
+            self._sensitivity = measure(self.model, self.frames, self.observed.seen, self.workers, probes)
+        return self._sensitivity
+
+    def balance(self) -> Balance:
+        graph, seen = self.model.graph, self.observed.seen
+        links = Links(graph, seen, self.scheme.splits_gates)
+        weight_noise = self.effort.weight_noise if self.effort else 1
+        return Balance(layers_of(graph), self.placement, links, seen, self.sensitivity, weight_noise)
+
+    def _equalise(self, effort: Effort) -> None:
+        graph = self.model.graph
+        self.changed |= widen_gates(graph, self.observed, self.sensitivity)
+        balance = self.balance()
+        factors = choose(graph, balance, effort.rounds)
+        if DEBUG:
+            DEBUG(balance, factors)
+        self.changed |= bool((factors != 1).any())
+        self.split_gates = equalise(graph, balance.links, factors, self.observed, self.sensitivity)
+        self.placement = Placement(graph, self.scheme, self.apart)
+
+    def grids(self, wide: Wide) -> dict[ir.Value, Grid]:
+        seen, groups, window = self.observed.seen, self.placement.groups, windows(self.model.graph)
+        ranges = {} if self.effort else {group: extremes(group, seen) for group in groups}
+        if self.settings.method == "percentile":
+            ranges = percentiles(self.model, self.frames, ranges, self.settings.percentile, self.workers)
+        grids = {}
+        for group in groups:
+            form = self.placement.form(group, 16 if group in wide.groups else 8)
+            grid = group.fixed or (
+                form.grid(*ranges[group]) if ranges else least_noise(group, form, seen, self.sensitivity, window)
+            )
+            grids |= dict.fromkeys(group.members, grid)
+        return grids
+
+    def build(self, wide: Wide) -> tuple[ir.Model, dict[ir.Value, Grid]]:
+        observed, grids = self.observed, self.grids(wide)
+        writer = Writer(self.model, self.placement, grids, wide.layers)
+        stream = Stream(writer, self.frames, observed.sampled_frames, self.workers)
+
+        def rounded(layer: Layer, limits: Limits) -> Rounded:
+            if samples := observed.samples.get(name(layer.node)):
+                targets = samples.values.reshape(layer.outputs, -1)
+                return solve(layer, limits, stream.patches(layer, samples.positions), targets, self.workers)
+            means = observed.seen[name(layer.source)].mean
+            return nearest(layer, limits, means if self.effort and len(means) == layer.inputs else None)
+
+        for node in track(self.model.graph, "Quantising layers", len(self.model.graph)):
+            writer.write(node, rounded)
+        return writer.finish(), grids
