@@ -39,6 +39,7 @@ class Search:
         """Chains one step longer than the shortest that works well are tried too. Longer ones only take time."""
         if node.inputs[0] is None or node.inputs[0].dtype != ir.DataType.FLOAT:
             return None
+        # A refusal that depends on the node's neighbours tells them apart by the value that it found.
         key = _signature(node), self.profile.refusal(node), exact
         found = self._known.setdefault(key, [None])
         while len(found) <= depth and not _settled(found):

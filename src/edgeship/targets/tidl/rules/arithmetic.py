@@ -80,13 +80,17 @@ def is_unsigned(value: ir.Value | None) -> bool:
     return False
 
 
+def signs(node: ir.Node) -> str:
+    return " times ".join("unsigned" if is_unsigned(value) else "signed" for value in node.inputs)
+
+
 def mixed_signs(node: ir.Node) -> str | None:
-    return "one signed and one unsigned input" if len(set(map(is_unsigned, variables(node)))) > 1 else None
+    return signs(node) if len(set(map(is_unsigned, variables(node)))) > 1 else None
 
 
 def unsigned_input(node: ir.Node) -> str | None:
     both = variables(node)
-    return "an unsigned input" if len(both) == 2 and any(map(is_unsigned, both)) else None
+    return signs(node) if len(both) == 2 and any(map(is_unsigned, both)) else None
 
 
 def unsigned_result(node: ir.Node) -> str | None:
