@@ -135,11 +135,12 @@ def test_a_denied_node_is_denied_with_all_that_stands_for_it(tmp_path):
     assert " ".join(node.op_type for node in model.graph.node if node.name in denied) == "Div Erf Add Mul Mul"
 
 
-def test_outputs_joined_in_float_are_kept_on_arm_and_reported(tmp_path):
+@pytest.mark.parametrize("soc", ["am68a", "tda4vm"])
+def test_outputs_joined_in_float_are_kept_on_arm_and_reported(tmp_path, soc):
     body = "a = Conv(x, w) s = Sigmoid(a) boxes = Conv(x, large) y = Concat<axis=1>(boxes, s)"
     large = np.full((4, 4, 1, 1), 300.0)
     source = graphs.write(tmp_path, "(float[1,4,6,8] x) => (float[1,8,6,8] y)", body, w=(4, 4, 1, 1), large=large)
-    work = ti_tools.job(tmp_path, source, target := Tidl("am68a"))
+    work = ti_tools.job(tmp_path, source, target := Tidl(soc))
     assert "n_y" in target.build(work).findings[1]
     assert ti_tools.plan(work)["options"]["deny_list:layer_name"] == "n_y"
 

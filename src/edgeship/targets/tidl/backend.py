@@ -30,34 +30,7 @@ TOLERANCE = 0.01  # TI says that a board matches its emulator exactly; nodes on 
 
 
 def build(target: Tidl, job: Build) -> Built:
-    record = read_json(job.quantized / "quantize.json")
-    imported = read_json(job.imported / "import.json")
-    ready_made = "DequantizeLinear" in imported["layers_after"]
-    obstacle = None if ready_made else _obstacle_to_qdq(target, job.scheme, record)
-    if obstacle and target.handover == "qdq":
-        raise UserError(f"A QDQ model cannot be handed over: {obstacle}", "Leave target.handover unset.")
-    as_qdq = not obstacle
-    choices = [job.quantized / "quantized.onnx"] if as_qdq else [job.quantized / "equalised.onnx"]
-    model = load(next((path for path in choices if path.exists()), job.imported / "float.onnx"))
-    if ready_made and (breach := next(qdq.breaches(model.graph, target.soc()), None)):
-        raise UserError(
-            f"The model is quantised already, in a way that {target.name} cannot take: {breach}",
-            "Give the float model, and edgeship quantises it by this SoC's rules.",
-        )
-    refused = [] if ready_made else _newly_refused(target, model, imported, mend=not as_qdq)
-    outputs = [value.name for value in model.graph.outputs]
-    carried = record if job.scheme and not as_qdq else None
-    given = hand_over(model, target.release, imported["graph"], carried, job.calibration[0])
-    plan = _plan(target, job, given, imported, as_qdq)
-    plan["output_spans"] = [high - low for low, high in (record["ranges"].get(name, (0, 0)) for name in outputs)]
-    _write(target, job, given, plan)
-
-    findings = [_route(job.scheme, obstacle)]
-    if refused:
-        findings.append(f"Quantisation made layers that TIDL may leave on Arm: {', '.join(refused[:5])}.")
-    if given.float_tail:
-        names = ", ".join(given.float_tail[:5])
-        findings.append(f"To keep their accuracy, the parts of an output are joined in float, and so on Arm: {names}.")
+    plan, findings = _prepare(target, job)
     runtime = target.runtime_wanted() | {"model": package.MODEL}
     toolchain = target.toolchain()
     if toolchain is None:
@@ -67,11 +40,48 @@ def build(target: Tidl, job: Build) -> Built:
         )
         return Built(runtime, remaining, TOLERANCE, findings)
     shutil.copyfile(target.runner(), job.bundle / "runner.py")
-    findings += compiler.compile_bundle(toolchain, job.bundle, job.notes / LOG)
     shutil.copyfile(job.bundle / compiler.PLAN, job.notes / "plan.json")
+    findings += compiler.compile_bundle(toolchain, job.bundle, job.notes / LOG)
     shutil.rmtree(job.bundle / "handover")
     runtime["subgraphs"] = len(artifacts.subgraphs(job.bundle / "artifacts") or [])
     return Built(runtime, None, TOLERANCE, findings)
+
+
+def _prepare(target: Tidl, job: Build) -> tuple[compiler.Plan, list[str]]:
+    record = read_json(job.quantized / "quantize.json")
+    imported = read_json(job.imported / "import.json")
+    if not imported["offload"]["offloaded"]:
+        raise UserError("No node of the model can run on the accelerator", "`edgeship check` gives each one's reason.")
+    ready_made = "DequantizeLinear" in imported["layers_after"]
+    obstacle = None if ready_made else _obstacle_to_qdq(target, job.scheme, record)
+    if obstacle and target.handover == "qdq":
+        raise UserError(f"A QDQ model cannot be handed over: {obstacle}", "Leave target.handover unset.")
+    model = load(job.quantized / "quantized.onnx")
+    if ready_made and (breach := next(qdq.breaches(model.graph, target.soc()), None)):
+        raise UserError(
+            f"The model is quantised already, in a way that {target.name} cannot take: {breach}",
+            "Give the float model, and edgeship quantises it by this SoC's rules.",
+        )
+    # By either route: given these in a float model, TI's compiler would force them onto one scale.
+    tail = {node.name for node in qdq.float_tail(model.graph)} if job.scheme or ready_made else set()
+    spans = [high - low for low, high in (record["ranges"].get(value.name, (0, 0)) for value in model.graph.outputs)]
+    carried = record if obstacle and job.scheme else None
+    if carried:
+        equalised = job.quantized / "equalised.onnx"
+        model = load(equalised if equalised.exists() else job.imported / "float.onnx")
+    refused = [] if ready_made else _newly_refused(target, model, imported, mend=bool(obstacle))
+    given = hand_over(model, target.release, imported["graph"], carried, job.calibration[0])
+    in_float = [layer for layer in given.layers if layer in tail]
+    plan = _plan(target, job, given, imported, in_float, as_qdq=not obstacle) | {"output_spans": spans}
+    _write(target, job, given, plan)
+
+    findings = [_route(job.scheme, obstacle)]
+    if refused:
+        findings.append(f"Quantisation made layers that TIDL may leave on Arm: {', '.join(refused[:5])}.")
+    if in_float:
+        names = ", ".join(in_float[:5])
+        findings.append(f"To keep their accuracy, the parts of an output are joined in float, and so on Arm: {names}.")
+    return plan, findings
 
 
 def _obstacle_to_qdq(target: Tidl, scheme: Scheme | None, record: dict[str, Any]) -> str | None:
@@ -111,13 +121,13 @@ def _route(scheme: Scheme | None, obstacle: str | None) -> str:
     )
 
 
-def _plan(target: Tidl, job: Build, given: HandOver, imported: dict[str, Any], as_qdq: bool) -> compiler.Plan:
+def _plan(
+    target: Tidl, job: Build, given: HandOver, imported: dict[str, Any], in_float: list[str], *, as_qdq: bool
+) -> compiler.Plan:
     nodes = [node for node in imported["graph"] if node["name"] in given.layers]
     asked = [node["name"] for node in nodes if node["name"] in target.deny or node["op"] in target.deny]
-    denied = list(dict.fromkeys([*asked, *given.float_tail]))
+    denied = list(dict.fromkeys([*asked, *in_float]))
     on_arm = list(dict.fromkeys([*(node["name"] for node in nodes if node["subgraph"] is None), *denied]))
-    if not imported["offload"]["offloaded"]:
-        raise UserError("No node of the model can run on the accelerator", "`edgeship check` gives each one's reason.")
     options = {"tensor_bits": 8, "max_num_subgraphs": 16} | in_full(_options(target, job, given, as_qdq))
     if denied:
         options[compiler.DENY] = ",".join(name for layer in denied for name in given.layers[layer])

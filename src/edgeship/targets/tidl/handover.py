@@ -24,7 +24,6 @@ class HandOver:
     data: bytes
     layers: dict[str, list[str]]  # an imported node: the nodes that stand for it here, its own first
     sixteen_bit: list[str]  # tensors
-    float_tail: list[str]  # layers
 
 
 def hand_over(
@@ -41,10 +40,7 @@ def hand_over(
     inputs = [frame[str(value.name)] for value in graph.inputs]
     expected = proof.outputs(model, inputs)
 
-    is_qdq = any(node.op_type in qdq.PAIR for node in graph) and not carried
-    if is_qdq:
-        qdq.fit_activations(graph)
-    tail = set(qdq.float_tail(graph)) if is_qdq else set()
+    qdq.fit_activations(graph)
     layers = _layers(graph, {node["name"] for node in imported})
     renamed = _make_names_plain(graph)
     before = model.clone()
@@ -61,7 +57,6 @@ def hand_over(
         data,
         {layer: [str(node.name) for node in nodes] for layer, nodes in layers.items()},
         [renamed.get(name, name) for name in wide],
-        [layer for layer, nodes in layers.items() if nodes[0] in tail],
     )
 
 
