@@ -102,6 +102,7 @@ CASES = {
     **{op: layer(op, TOKENS) for op in ("Abs", "Elu", "Erf", "Exp", "Mish", "Softplus")},
     **{op: layer(op, TOKENS, positive=True) for op in ("Sqrt", "Log", "Reciprocal")},
     "Pow": layer("Pow", TOKENS, np.float32(2)),
+    "HardSigmoid saturating": then(layer("Mul", IMAGE, np.float32(3)), "HardSigmoid", alpha=1 / 6),
     "Gelu tanh": layer("Gelu", TOKENS, approximate="tanh"),
     "HardSigmoid falling": layer("HardSigmoid", TOKENS, alpha=-0.7, beta=0.3),
     "LeakyRelu": layer("LeakyRelu", IMAGE, alpha=0.1),

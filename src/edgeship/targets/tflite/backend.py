@@ -6,6 +6,7 @@ from typing import Any
 import onnx_ir as ir
 
 from edgeship.errors import UserError
+from edgeship.graph.files import load
 from edgeship.targets.base import Build, Built
 from edgeship.targets.tflite.lowering import lower
 from edgeship.targets.tflite.validator import violations
@@ -28,10 +29,14 @@ def convert(model: ir.Model, name: str, folder: Path) -> tuple[dict[str, Any], l
 
 
 def build(job: Build, name: str) -> Built:
-    runtime, in_float = convert(ir.load(job.quantized / "quantized.onnx"), name, job.bundle)
+    model = load(job.quantized / "quantized.onnx")
+    if not any(node.op_type == "QuantizeLinear" for node in model.graph):
+        raise UserError(f"target={name} runs only int8 models", "Leave quantize at default, or use target=onnxruntime.")
+    runtime, in_float = convert(model, name, job.bundle)
     findings = []
     if in_float:
-        findings.append(f"{len(in_float)} layers have no int8 kernel and compute in float, first '{in_float[0]}'.")
+        count = f"{len(in_float)} layers, from '{in_float[0]}' on," if in_float[1:] else f"Layer '{in_float[0]}'"
+        findings.append(f"{count} will compute in float between int8 tensors, for want of a sound int8 kernel.")
     if name == "armnn":
-        findings.append("Accuracy is measured on LiteRT; Arm NN's outputs are compared with it on deployment.")
+        findings.append("Accuracy is measured on LiteRT; a deployment compares Arm NN's outputs with LiteRT's.")
     return Built(runtime, findings=findings)

@@ -99,10 +99,6 @@ def _several_values(node: ir.Node) -> str | None:
     return "a computed operand" if values is None else f"{values.size} values" if values.size > 1 else None
 
 
-def _flat_gate(node: ir.Node) -> str | None:
-    return "alpha=0" if attribute(node, "alpha") == 0 else None
-
-
 def _resize_text(node: ir.Node) -> str:
     return f"{resize.sampling(node)}, {list(shape(node.inputs[0]))} to {list(shape(node.outputs[0]))}"
 
@@ -151,7 +147,6 @@ COMMON = (
     _one_of(("Pad",), "mode", "constant", "reflect", "edge"),
     Constraint(("Pad",), "Pads must not be negative", _negative_pads, "Crop with a Slice."),
     Constraint(("Pow",), "The exponent must be one number", _several_values, CUT),
-    Constraint(("HardSigmoid",), "alpha must not be 0", _flat_gate, CUT),
     _one_of(("Resize",), "mode", "nearest", "linear"),
     _one_of(("Resize",), "antialias", 0),
     _one_of(("Resize",), "coordinate_transformation_mode", *sorted(resize.BILINEAR, key=lambda m: m != "half_pixel")),
@@ -166,7 +161,6 @@ COMMON = (
 
 ARMNN = (
     _rank_in(1, 4, COMPUTES),
-    Constraint(("Div",), "The divisor must be one constant number", _several_values, USE_LITERT),
     Constraint(("Gather",), "The index must be one constant number", _several_values, USE_LITERT),
     Constraint(("Slice",), "Steps must be positive", _backward_slice, USE_LITERT, documented=False),
     Constraint(

@@ -70,15 +70,13 @@ def lower(model: ir.Model, armnn: bool) -> Lowered:
         value.name: ports.describe(view, lowered.inputs, "input") for value, view in views.items()
     }
     for node in model.graph:
-        if node.outputs[0] in views or is_constant(node.outputs[0]):
+        if is_constant(node.outputs[0]):
             continue
         layer = Layer(node, views, armnn)
         made = LAYERS[node.op_type](layer)
         for value, view in zip(node.outputs, made if isinstance(made, list) else [made]):
             views[value] = view
             view.tensor.name = view.tensor.name or str(value.name)
-        if adder := linear.bias_adder(layer):
-            views[adder.node.outputs[0]] = views[node.outputs[0]]
         if views[node.outputs[0]].tensor.dtype == "float32":
             lowered.in_float.append(str(node.name))
     lowered.interface["outputs"] = {

@@ -11,7 +11,18 @@ FIXED_OUTPUTS = {
     "Tanh": (1 / 128, 0),
     "LogSoftmax": (1 / 16, 127),
 }
+# A symmetric input of -3..3 then maps step for step onto the output. With 255 steps on each side, every value would be
+# a rounding tie, and runtimes break ties differently.
+HARD_SIGMOID = {"HardSigmoid": (1 / 254, -128)}
 
 
 def with_int8_rules(scheme: Scheme) -> Scheme:
-    return replace(scheme, signed_storage=True, tied=(*scheme.tied, *TIED), fixed_outputs=FIXED_OUTPUTS)
+    fixed = FIXED_OUTPUTS | (HARD_SIGMOID if scheme.asymmetric else {})
+    return replace(
+        scheme,
+        signed_storage=True,
+        tied=(*scheme.tied, *TIED),
+        fixed_outputs=fixed,
+        symmetric_ops=tuple(HARD_SIGMOID),
+        biased_products=True,
+    )

@@ -73,6 +73,8 @@ def requantised(x: Tensor, quant: Quant | None) -> Tensor:
 
 
 def dequantised(x: Tensor) -> Tensor:
+    if x.dtype == "float32":
+        return x
     if x.data is not None and x.quant:
         return literal(x.quant.real(x.data))
     return Tensor(x.shape, None, "float32", "DEQUANTIZE", (x,))

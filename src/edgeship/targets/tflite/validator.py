@@ -91,12 +91,16 @@ def _weights(op: str, inputs: list[Any], buffers: list[Any]) -> Iterator[str]:
 
 def _armnn_faults(code: int, inputs: list[Any], output: Any, options: Any) -> Iterator[str]:
     op = NAMES[code]
-    if code > LAST_ARMNN_CODE or op in ("PADV2", "LOG_SOFTMAX", "DEQUANTIZE"):
+    if code > LAST_ARMNN_CODE or op in ("PADV2", "LOG_SOFTMAX"):
         yield "Arm NN cannot run it in int8"
     if getattr(options, "halfPixelCenters", False):
         yield "Arm NN ignores half-pixel centres"
     if op == "MEAN" and _quant(inputs[0]) != _quant(output):
         yield "Arm NN's result is wrong when the scale changes"
+    if getattr(options, "fusedActivationFunction", 0) == schema.ActivationFunctionType.RELU_N1_TO_1:
+        yield "Arm NN cannot fuse a clamp to -1..1"
+    if op in ("MUL", "MAXIMUM", "MINIMUM") and output.type == INT8:
+        yield "CpuAcc's int8 kernel is biased"
     if op == "PRELU" and _quant(inputs[0]) != _quant(output):
         yield "Arm NN cannot change the scale here"
     if op == "CONV_2D" and inputs[0].shape[3] != inputs[1].shape[3]:

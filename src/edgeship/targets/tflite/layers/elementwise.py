@@ -1,11 +1,13 @@
 """Arithmetic and activations."""
 
 from dataclasses import replace
+from functools import partial, reduce
 from math import inf, prod
 
 import numpy as np
 
-from edgeship.graph.nodes import operand
+from edgeship.graph.nodes import operand, sole_reader
+from edgeship.targets.tflite.layers.linear import scaled_by_channel
 from edgeship.targets.tflite.layout import View
 from edgeship.targets.tflite.probe import probe
 from edgeship.targets.tflite.qdq import Layer
@@ -31,7 +33,9 @@ TABULATED = (
     "Abs", "Celu", "Cos", "Elu", "Erf", "Exp", "Log", "Mish", "Pow", "Reciprocal", "Selu", "Sin", "Softplus",
     "Softsign", "Sqrt",
 )  # fmt: skip
-CLAMPS = {(0.0, inf): (1, "RELU"), (0.0, 6.0): (3, "RELU6")}  # bounds: code when fused, operator when alone
+RELUS = {(0.0, inf): "RELU", (0.0, 6.0): "RELU6"}
+FUSED_IN_ARMNN = {(0.0, inf): 1, (0.0, 6.0): 3}  # bounds: the schema's code
+FUSED = FUSED_IN_ARMNN | {(-1.0, 1.0): 2}
 FUSES = ("CONV_2D", "DEPTHWISE_CONV_2D", "ADD", "SUB", "MUL")
 
 
@@ -46,8 +50,9 @@ def _binary(op: str, left: Tensor, right: Tensor, quant: Quant | None) -> Tensor
     return apply(op, [left, right], np.broadcast_shapes(left.shape, right.shape), quant)
 
 
-def _with_number(op: str, x: Tensor, value: float, quant: Quant) -> Tensor:
-    return _binary(op, x, filled((1,) * len(x.shape), value), quant)
+def _times(layer: Layer, x: Tensor, factor: float) -> Tensor:
+    number = filled((1,) * len(x.shape), factor)
+    return _unbiased_product(layer, x, number) if layer.armnn else _binary("MUL", x, number, layer.quant)
 
 
 def _output_quant(layer: Layer) -> Quant:
@@ -57,64 +62,92 @@ def _output_quant(layer: Layer) -> Quant:
 
 def arithmetic(layer: Layer) -> View:
     left, right = aligned(layer)
+    if layer.armnn and layer.node.op_type == "Mul":
+        return left.holding(_unbiased_product(layer, left.tensor, right.tensor))
     return left.holding(_binary(ARITHMETIC[layer.node.op_type], left.tensor, right.tensor, layer.quant))
+
+
+def _unbiased_product(layer: Layer, left: Tensor, right: Tensor) -> Tensor:
+    """CpuAcc's int8 MUL rounds twice and lands an eighth of a step high, which adds up through a network of gates."""
+    for x, other in ((left, right), (right, left)):
+        if other.data is not None and other.quant and other.data.size == other.shape[-1] <= x.shape[-1]:
+            factors = np.broadcast_to(other.quant.real(other.data).ravel(), x.shape[-1])
+            return scaled_by_channel(layer, x, factors, np.zeros(x.shape[-1]))
+    return _binary("MUL", dequantised(left), dequantised(right), None)
 
 
 def negate(layer: Layer) -> View:
     view = layer.view()
-    return view.holding(_with_number("MUL", view.tensor, -1.0, layer.quant))
+    return view.holding(_times(layer, view.tensor, -1.0))
 
 
 def divide(layer: Layer) -> View:
     left, right = aligned(layer)
     if (divisor := layer.real(1)) is not None and divisor.size == 1:
-        return left.holding(_with_number("MUL", left.tensor, 1 / divisor.item(), layer.quant))
+        return left.holding(_times(layer, left.tensor, 1 / divisor.item()))
     return left.holding(_binary("DIV", dequantised(left.tensor), dequantised(right.tensor), None))
 
 
+def _extreme(layer: Layer, op: str, left: Tensor, right: Tensor) -> Tensor:
+    if layer.armnn:  # CpuAcc's int8 kernels truncate, which moves half of all values by a step
+        return _binary(op, dequantised(left), dequantised(right), None)
+    return _binary(op, requantised(left, layer.quant), requantised(right, layer.quant), layer.quant)
+
+
 def extreme(layer: Layer) -> View:
-    first, *others = aligned(layer)
-    result = requantised(first.tensor, layer.quant)
-    for other in others:
-        result = _binary(EXTREMES[layer.node.op_type], result, requantised(other.tensor, layer.quant), layer.quant)
-    return first.holding(result)
+    views = aligned(layer)
+    pick = partial(_extreme, layer, EXTREMES[layer.node.op_type])
+    return views[0].holding(reduce(pick, [view.tensor for view in views]))
 
 
-def _clamped(x: Tensor, low: float, high: float) -> Tensor:
+def _clamped(layer: Layer, x: Tensor, low: float, high: float) -> Tensor:
     """Adds nothing where int8 already saturates at the bound."""
-    quant = x.quant
-    assert quant
+    quant = layer.quant
     for op, bound, limit in (("MAXIMUM", low, -128), ("MINIMUM", high, 127)):
         if quant.steps(bound) != limit:
-            x = _binary(op, x, literal(quant.steps(np.full((1,) * len(x.shape), bound)), quant), quant)
+            x = _extreme(layer, op, x, literal(quant.steps(np.full((1,) * len(x.shape), bound)), quant))
     return x
+
+
+def _fused_clamp(layer: Layer, x: Tensor, low: float, high: float) -> Tensor:
+    """For a tensor that nothing else reads: its own operator clamps, if it has an activation with the same effect."""
+    source = before_reshape(x)
+    assert x.quant
+    if source.op in FUSES and "fusedActivationFunction" not in source.options:
+        for bounds, code in (FUSED_IN_ARMNN if layer.armnn else FUSED).items():
+            if np.array_equal(x.quant.steps(bounds), x.quant.steps((low, high))):
+                options = source.options | {"fusedActivationFunction": code}
+                return reshaped(replace(source, options=options, derived={}), x.shape)
+    return _clamped(layer, x, low, high)
 
 
 def clip(layer: Layer) -> View:
     view = layer.view()
-    x, source = view.tensor, before_reshape(view.tensor)
     low = 0.0 if layer.node.op_type == "Relu" else float(np.ravel(layer.real(1, -inf))[0])
     high = float(np.ravel(layer.real(2, inf))[0])
-    code, op = CLAMPS.get((low, high), (0, ""))
-    producer = layer.node.inputs[0].producer()  # type: ignore[union-attr]
-    fused = producer is not None and producer.op_type != "DequantizeLinear" and x.quant == layer.quant
-    if code and fused and source.op in FUSES and "fusedActivationFunction" not in source.options:
-        source = replace(source, options=source.options | {"fusedActivationFunction": code}, derived={})
-        return view.holding(reshaped(source, x.shape))
-    if code and x.quant != layer.quant:
-        return view.holding(apply(op, [x], x.shape, layer.quant))
-    return view.holding(_clamped(requantised(x, layer.quant), low, high))
+    x, source = view.tensor, layer.node.inputs[0]
+    if (
+        source is not None
+        and sole_reader(source)
+        and (made := source.producer())
+        and made.op_type != "DequantizeLinear"
+    ):
+        return view.holding(_fused_clamp(layer, requantised(x, layer.quant), low, high))
+    if (low, high) in RELUS and x.quant != layer.quant:
+        return view.holding(apply(RELUS[low, high], [x], x.shape, layer.quant))
+    return view.holding(_clamped(layer, x, low, high))
 
 
 def hard_sigmoid(layer: Layer) -> View:
-    """TFLite has none. The product keeps its input's steps, so only the sum rounds."""
-    view, alpha = layer.view(), layer.attribute("alpha", 0.2)
+    """TFLite has none; a depthwise layer does it with one rounding."""
+    view, alpha, beta = layer.view(), layer.attribute("alpha", 0.2), layer.attribute("beta", 0.5)
     x = view.tensor
     assert x.quant
-    x = _with_number("MUL", x, abs(alpha), Quant(x.quant.scale * abs(alpha), x.quant.zero_point))
-    offset = filled((1,) * len(x.shape), layer.attribute("beta", 0.5))
-    x = _binary("ADD", x, offset, layer.quant) if alpha > 0 else _binary("SUB", offset, x, layer.quant)
-    return view.holding(_clamped(x, 0.0, 1.0))
+    line = scaled_by_channel(layer, x, np.full(x.shape[-1], alpha), np.full(x.shape[-1], beta))
+    ends = alpha * x.quant.real(np.array([-128, 127])) + beta
+    if np.array_equal(layer.quant.steps(ends), layer.quant.steps(ends.clip(0, 1))):
+        return view.holding(line)
+    return view.holding(_fused_clamp(layer, line, 0.0, 1.0))
 
 
 def curve(layer: Layer) -> View:
@@ -133,8 +166,10 @@ def prelu(layer: Layer) -> View:
     if not layer.armnn:
         return view.holding(_binary("PRELU", x, slope.tensor, layer.quant))
     # Arm NN's PRELU cannot change the scale. One of these two halves is always zero, so each value rounds once.
-    below = _binary("MUL", _clamped(x, -inf, 0.0), slope.tensor, layer.quant)
-    return view.holding(_binary("ADD", _clamped(x, 0.0, inf), below, layer.quant))
+    assert x.quant
+    below, above = (requantised(x, Quant(x.quant.scale, zero_point)) for zero_point in (127, -128))  # by saturating
+    below = requantised(_unbiased_product(layer, below, slope.tensor), layer.quant)
+    return view.holding(_binary("ADD", above, below, layer.quant))
 
 
 def gelu(layer: Layer) -> View:

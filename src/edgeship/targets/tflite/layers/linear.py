@@ -7,11 +7,9 @@ from typing import Any
 import numpy as np
 
 from edgeship.errors import UserError
-from edgeship.graph.nodes import sole_reader
 from edgeship.targets.tflite.layout import View
 from edgeship.targets.tflite.qdq import REQUANTISE, Layer, is_constant
 from edgeship.targets.tflite.tensors import (
-    Quant,
     Shape,
     Tensor,
     apply,
@@ -104,28 +102,27 @@ def _is_same_transposed(sweep: Sweep) -> bool:
 
 
 def batch_normalisation(layer: Layer) -> View:
-    """A depthwise layer, whose scale for each channel holds that channel's factor exactly."""
     gamma, beta, mean, variance = (layer.real(index).astype(np.float64) for index in range(1, 5))
     factors = gamma / np.sqrt(variance + layer.attribute("epsilon", 1e-5))
     view = layer.view().with_last(1)
-    x = (
-        view.tensor
-        if len(view.order) == 4
-        else reshaped(view.tensor, (1, 1, prod(view.shape) // len(gamma), len(gamma)))
-    )
+    return view.holding(scaled_by_channel(layer, view.tensor, factors, beta - mean * factors))
+
+
+def scaled_by_channel(layer: Layer, x: Tensor, factors: np.ndarray, offsets: np.ndarray) -> Tensor:
+    """A depthwise layer over the last axis, whose scale for each channel holds that channel's factor exactly."""
     assert x.quant
-    offsets = beta - mean * factors
+    image = x if len(x.shape) == 4 else reshaped(x, (1, 1, prod(x.shape[:-1]), x.shape[-1]))
     # A factor near zero gets a coarser scale, or the bias would overflow.
-    scales = np.maximum(np.abs(factors) / 127, (np.abs(offsets) + layer.quant.scale) / x.quant.scale / 2**30)
+    scales = np.maximum(np.abs(factors) / 127, (np.abs(offsets) + layer.quant.scale) / x.quant.scale / 2**24)
     weights = literal(np.rint(factors / scales).astype(np.int8).reshape(1, 1, 1, -1), scales=scales, axis=3)
-    inputs = [x, weights, _bias(layer, x, scales, offsets)]
-    result = apply("DEPTHWISE_CONV_2D", inputs, x.shape, layer.quant, depthMultiplier=1, **POINTWISE)
-    return view.holding(reshaped(result, view.tensor.shape))
+    inputs = [image, weights, _bias(layer, x, scales, offsets)]
+    result = apply("DEPTHWISE_CONV_2D", inputs, image.shape, layer.quant, depthMultiplier=1, **POINTWISE)
+    return reshaped(result, x.shape)
 
 
 def gemm(layer: Layer) -> View:
     weights, scales = layer.weights(0)
-    return _fully_connected(layer, weights, scales, layer.real(2, 0.0), layer.quant)
+    return _fully_connected(layer, weights, scales, layer.real(2, 0.0))
 
 
 def matmul(layer: Layer) -> View:
@@ -137,21 +134,10 @@ def matmul(layer: Layer) -> View:
             left, right = (repeated(x, shape[:-2] + x.shape[-2:]) for x in (left, right))
         return View.plain(reshaped(apply("BATCH_MATMUL", [left, right], shape, layer.quant), layer.shape))
     weights, scales = layer.weights(1)
-    if adder := bias_adder(layer):
-        bias = adder.real(1 if adder.node.inputs[0] is layer.node.outputs[0] else 0)
-        return _fully_connected(layer, weights, scales, bias, adder.quant)
-    return _fully_connected(layer, weights, scales, np.zeros(1), layer.quant)
+    return _fully_connected(layer, weights, scales, np.zeros(1))
 
 
-def bias_adder(layer: Layer) -> Layer | None:
-    """The Add that reads a MatMul's result unquantised, and so is part of the same layer."""
-    reader = sole_reader(layer.node.outputs[0])
-    if layer.node.op_type == "MatMul" and reader and reader.op_type == "Add" and any(map(is_constant, reader.inputs)):
-        return replace(layer, node=reader)
-    return None
-
-
-def _fully_connected(layer: Layer, weights: np.ndarray, scales: np.ndarray, bias: np.ndarray, quant: Quant) -> View:
+def _fully_connected(layer: Layer, weights: np.ndarray, scales: np.ndarray, bias: np.ndarray) -> View:
     """A 1x1 convolution: unlike FULLY_CONNECTED, it takes a scale for each channel on every runtime."""
     view = layer.view().with_last(len(layer.shape) - 1)
     channels, width = weights.shape
@@ -160,7 +146,7 @@ def _fully_connected(layer: Layer, weights: np.ndarray, scales: np.ndarray, bias
     x = reshaped(x, (1, 1, rows, width))
     kernel = literal(weights.reshape(channels, 1, 1, width), scales=scales)
     inputs = [x, kernel, _bias(layer, x, scales, np.broadcast_to(np.ravel(bias), channels))]
-    result = apply("CONV_2D", inputs, (1, 1, rows, channels), quant, **POINTWISE)
+    result = apply("CONV_2D", inputs, (1, 1, rows, channels), layer.quant, **POINTWISE)
     return view.holding(reshaped(result, (*view.tensor.shape[:-1], channels)))
 
 
