@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from hypothesis import assume, given
+from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 
 from edgeship.graph.nodes import attribute, constant
@@ -14,7 +14,7 @@ CONSTANTS = {
     "row2": (7,), "m": (7, 7), "fc": (168, 5), "five": (5,), "variance": [0.5, 1.0, 2.0, 3.0], "zero": 0.0, "half": 0.5,
     "one": 1.0, "two": 2.0, "three": 3.0, "six": 6.0, "sixth": 0.166667, "root2": 1.4142135, "tiny": 1e-9, "eps": 1e-5,
     "cubic": 0.044715, "gain": 0.7978846, "far": 1e6, "pads": [0, 0, 1, 2, 0, 0, 2, 1], "hw": [-1, -2], "mid": [1, 2],
-    "end": [-1], "channel": [1], "flat": [0, -1], "whole": [1, 4, 6, 7],
+    "end": [-1], "channel": [1], "flat": [0, -1], "whole": [1, 4, 6, 7], "column": [4, 1, 1],
 }  # fmt: skip
 NHWC, NCHW = "Transpose<perm=[0,2,3,1]>", "Transpose<perm=[0,3,1,2]>"
 NORM = "u=ReduceMean(x,{0}) d=Sub(x,u) q=Pow(d,two) v=ReduceMean(q,{0}) e=Add(v,eps) s=Sqrt(e) "
@@ -36,6 +36,12 @@ CASES = {
     "normalised input": ("s=Sub(x,c) d=Mul(s,c2) y=Conv<group=2>(d,wg)", "Conv"),
     "normalised input, padded": ("s=Sub(x,c) d=Mul(s,c2) y=Conv<pads=[1,1,1,1]>(d,w)", "Sub Conv"),
     "matrix product": ("a=MatMul(x,m) s=Add(a,row) t=Mul(s,row2) y=Add(t,row)", "MatMul Add"),
+    "batch norm of tokens": (
+        "a=MatMul(x,m) f=Flatten<axis=3>(a) p=Abs(row) n=BatchNormalization(f,row,row2,row,p) y=Reshape(n,whole)",
+        "MatMul Add",
+    ),
+    "CastLike": ("k=CastLike(end,x) a=Conv(x,w) y=Mul(a,k)", "Conv"),
+    "a mask that hides nothing": ("g=Greater(variance,zero) m4=Reshape(g,column) r=Relu(x) y=Where(m4,r,x)", "Relu"),
     "fully connected": ("f=Flatten(x) a=MatMul(f,fc) y=Add(a,five)", "Flatten Gemm"),
     "Gemm with beta": (
         "f=Flatten(x) a=Gemm<alpha=0.5,beta=2.0>(f,fc,five) p=Abs(five) y=BatchNormalization(a,five,five,five,p)",
@@ -179,6 +185,24 @@ def test_transposes_never_multiply(tmp_path, first, second, axis):
     body += f"k=Concat<axis={axis}>(s,t) y=Transpose<perm={second}>(k)"
     left = ops(imported(write(tmp_path, "(float[2,3,4,5] x) => (float y)", body))).count("Transpose")
     assert left <= (0 if list(np.argsort(first)) == second else 1)
+
+
+STEPS = [
+    f"{NHWC}({{a}})", f"{NCHW}({{a}})", "Transpose<perm=[0,1,3,2]>({a})", "Add({a},{b})", "Mul({a},{b})", "Add({a},c)",
+    "Mul(b,{a})", "Sub(c2,{a})", "Div({a},six)", "Add({a},three)", "Max({a},zero)", "Clip({a},zero,six)", "Relu({a})",
+    "Neg({a})", "Softmax({a})", "PRelu({a},b)", "Identity({a})", "Conv<pads=[1,1,1,1],group=2>({a},wg,b)",
+    "MatMul({a},square)", "BatchNormalization({a},b,last,b,variance)",
+]  # fmt: skip
+
+
+@settings(max_examples=80)
+@given(st.lists(st.tuples(st.sampled_from(STEPS), st.integers(0, 99)), min_size=3, max_size=12), st.integers(0, 99))
+def test_the_passes_work_together_on_any_graph(tmp_path, steps, extra):
+    body = " ".join(
+        f"t{n + 1}=" + step.format(a=f"t{n}", b=f"t{other % (n + 1)}") for n, (step, other) in enumerate(steps)
+    )
+    outputs = ",".join(f"float t{n}" for n in sorted({len(steps), 1 + extra % len(steps)}))
+    imported(write(tmp_path, f"(float[1,4,4,4] t0) => ({outputs})", body, square=(4, 4), **CONSTANTS))
 
 
 def test_a_quantised_model_keeps_its_scales(tmp_path):

@@ -20,6 +20,9 @@ def write(folder, signature, body, opset=21, **constants):
         array = rng.standard_normal(value) if isinstance(value, tuple) else np.asarray(value)
         array = array.astype(np.float32) if array.dtype == np.float64 else array
         model.graph.initializer.append(onnx.numpy_helper.from_array(array, name))
+    for output in model.graph.output:
+        if not output.type.tensor_type.shape.dim:  # `float y` stands for any shape here, not for a scalar
+            output.type.tensor_type.ClearField("shape")
     for node in model.graph.node:
         node.name = f"n_{node.output[0]}"
     onnx.save(model, folder / "source.onnx")

@@ -34,12 +34,12 @@ class Builder:
     def op(self, op_type: str, *inputs: Operand, outputs: int = 1, **attributes: Any) -> Any:
         """The new node's output, or a list of them if `outputs` is above 1. Window attributes may be left out."""
         values = [item if item is None or isinstance(item, ir.Value) else self.constant(item) for item in inputs]
-        attributes = {key: _plain(value) for key, value in attributes.items()}
         if op_type in WINDOWED:
             attributes = window_defaults(op_type, values) | attributes
         name = fresh_name(self.graph, f"{self.node.name}/{op_type}")
         results = [ir.Value(name=fresh_name(self.graph, f"{name}:{index}")) for index in range(outputs)]
-        node = ir.node(op_type, values, attributes, outputs=results, name=name)
+        settings = [_attribute(key, value) for key, value in attributes.items()]
+        node = ir.Node("", op_type, values, settings, outputs=results, name=name)
         self.graph.insert_before(self.node, node)
         self.nodes.append(node)
         if not infer(node):
@@ -127,7 +127,7 @@ def set_attributes(node: ir.Node, **attributes: Any) -> None:
         if value is None:
             node.attributes.pop(name, None)
         else:
-            node.attributes[name] = ir.convenience.convert_attribute(name, _plain(value))
+            node.attributes[name] = _attribute(name, value)
 
 
 def attributes_of(node: ir.Node) -> dict[str, Any]:
@@ -159,6 +159,13 @@ def _drop_constants(graph: ir.Graph, values: Iterable[ir.Value]) -> None:
     for value in values:
         if value.is_initializer() and not is_read(value):
             del graph.initializers[str(value.name)]
+
+
+def _attribute(name: str, value: Any) -> ir.Attr:
+    value = _plain(value)
+    if isinstance(value, list) and all(type(item) is int for item in value):
+        return ir.AttrInt64s(name, value)  # the commonest kind, and the slowest for the library to recognise
+    return ir.convenience.convert_attribute(name, value)
 
 
 def _plain(value: Any) -> Any:

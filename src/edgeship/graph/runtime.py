@@ -20,6 +20,8 @@ def session(
     options.intra_op_num_threads = threads or cores.available()
     options.enable_cpu_mem_arena = pooled  # a pool pays only when the session runs more than once
     options.add_session_config_entry("session.intra_op.allow_spinning", "0")
+    # Without this, int8 products saturate at 16 bits on x86 processors that lack VNNI.
+    options.add_session_config_entry("session.x64quantprecision", "1")
     if not optimise:
         options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
     source = ir.to_proto(model).SerializeToString() if isinstance(model, ir.Model) else model

@@ -13,7 +13,7 @@ import onnx_ir as ir
 from edgeship.errors import UserError
 from edgeship.graph import limits
 from edgeship.graph.boundary import cut_before
-from edgeship.graph.edit import WINDOWED, fresh_name, is_read, remove_unread
+from edgeship.graph.edit import WINDOWED, fresh_name, is_read, remove_unread, set_attributes, set_input
 from edgeship.graph.equivalence import seeded_inputs
 from edgeship.graph.inference import OPSET, infer
 from edgeship.graph.nodes import attribute, constant, label, nbytes, operand, reads, shape
@@ -72,6 +72,11 @@ class Walk:
             if (condition := constant(node.inputs[0])) is None:
                 self._refuse(node, "chooses a branch by the data")
             return take_branch(node, bool(condition))
+        if node.op_type == "CastLike":  # its second input gives only a type, and must not keep it from folding
+            node.op_type = "Cast"
+            set_attributes(node, to=int(reads(node)[1].dtype or 0))
+            set_input(node, 1, None)
+            node.resize_inputs(1)
         if not onnx.defs.has(node.op_type, OPSET) and self.opset > OPSET:
             return None if expand(node, self.opset) else self._refuse(node, f"has no form in opset {OPSET}")
         if node.op_type in ("Conv", "ConvTranspose"):
@@ -94,7 +99,10 @@ class Walk:
     def _check_operator(self, node: ir.Node) -> None:
         if node.domain or not isinstance(node.op_type, str) or not onnx.defs.has(node.op_type, self.opset):
             where = f"domain '{node.domain}'" if node.domain else f"opset {self.opset}"
-            self._refuse(node, f"is an unknown operator in {where}", "Export the model with standard ONNX operators")
+            remedy = "Export the model with standard ONNX operators"
+            if str(node.domain).startswith("com.microsoft"):
+                remedy = "Use the model as it was before ONNX Runtime optimised or quantised it"
+            self._refuse(node, f"is an unknown operator in {where}", remedy)
         if node.op_type in RANDOM:
             self._refuse(node, "draws random numbers, so no result could be checked")
         if node.op_type in ("Loop", "Scan", "SequenceMap"):

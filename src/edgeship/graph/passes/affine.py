@@ -72,7 +72,7 @@ def fold_backward(node: ir.Node) -> bool:
         return False
     layer = producer(affine.x, "Conv", "ConvTranspose", "Gemm", "MatMul", "BatchNormalization", "LayerNormalization")
     if layer is None:
-        return _fold_past_bias(node, affine)
+        return _fold_into_product(node, affine)
     if (parameters := _parameters(layer)) is None:
         return False
     weights, bias = parameters
@@ -116,18 +116,24 @@ def _fold_one_forward(node: ir.Node) -> ir.Node | None:
     return b.nodes[0]
 
 
-def _fold_past_bias(node: ir.Node, affine: Affine) -> bool:
-    """MatMul has no bias of its own, so the Add after it is part of the layer."""
-    add = producer(affine.x, "Add")
-    bias = as_affine(add)
-    if add is None or bias is None or sole_reader(bias.x) is not add or (layer := producer(bias.x, "MatMul")) is None:
+def _fold_into_product(node: ir.Node, affine: Affine) -> bool:
+    """MatMul has no bias of its own, so an Add after it is part of the layer. BatchNorm needs a reshape in between."""
+    value: ir.Value | None = affine.x
+    if (reshape := producer(value, "Reshape", "Flatten")) is not None:
+        value = reshape.inputs[0]
+        if value is None or sole_reader(value) is not reshape or shape(value)[-1:] != shape(affine.x)[-1:]:
+            return False
+    if (bias := as_affine(producer(value, "Add"))) is not None:
+        value = bias.x
+    if value is None or sole_reader(value) is None or (layer := producer(value, "MatMul")) is None:
         return False
-    parameters, outer, inner = _parameters(layer), affine.along(-1), bias.along(-1)
+    parameters, outer, inner = _parameters(layer), affine.along(-1), bias.along(-1) if bias else (1, 0)
     if parameters is None or outer is None or inner is None:
         return False
     b = Builder(node)
     product = b.op("MatMul", layer.inputs[0], parameters[0] * outer[0])
-    b.replace(b.op("Add", product, inner[1] * outer[0] + outer[1]), keep=(product, layer))
+    y = b.op("Add", product, inner[1] * outer[0] + outer[1])
+    b.replace(b.op("Reshape", y, shape(affine.x)) if reshape else y, keep=(product, layer))
     return True
 
 

@@ -10,7 +10,7 @@ from edgeship.graph.inference import small_constant
 from edgeship.graph.nodes import attribute, constant, operand, shape
 
 SAME_IF_SHAPE_IS = (
-    "Identity", "Dropout", "Reshape", "Flatten", "Squeeze", "Unsqueeze", "Expand", "Tile", "Cast", "CastLike", "Split",
+    "Identity", "Dropout", "Reshape", "Flatten", "Squeeze", "Unsqueeze", "Expand", "Tile", "Cast", "Split",
     "ReduceMean", "ReduceSum", "ReduceMax", "ReduceMin", "GlobalAveragePool", "GlobalMaxPool",
 )  # fmt: skip
 NEUTRAL = {"Add": 0, "Sub": 0, "Mul": 1, "Div": 1, "Pow": 1}
@@ -38,6 +38,8 @@ def _passed_through(node: ir.Node) -> ir.Value | None:
             if (array := constant(other)) is not None and np.all(array == NEUTRAL[op]):
                 return data
         return None
+    if op == "Where" and (chosen := constant(node.inputs[0])) is not None:
+        return node.inputs[1] if chosen.all() else None if chosen.any() else node.inputs[2]
     if op == "Concat":
         parts = [value for value in node.inputs if 0 not in shape(value)]
         return parts[0] if len(parts) == 1 else None
