@@ -22,6 +22,10 @@ import onnx
 from edgeship.graph.importer import import_file
 from measure import arguments, table, timed
 
+sys.path.insert(0, str(Path(__file__).resolve().parents[1] / "tests"))
+from support import openvx
+from support.openvx_run import bundled, errors, fill_weights, random_frames
+
 LIGHT = Path(onnx.__file__).parent / "backend/test/data/light"
 GENERATE = """
 import sys
@@ -48,30 +52,6 @@ save(import_file(sys.argv[2], OpenVx(vendor=sys.argv[1]).profile()), Path(sys.ar
 """
 
 
-def fill_weights(source: Path, filled: Path, *, logits: bool = False) -> None:
-    """Each ConstantOfShape becomes random weights, at a scale that neither kills nor saturates a deep network."""
-    model, rng = onnx.load(source), np.random.default_rng(1)
-    graph = model.graph
-    shapes = {tensor.name: tensor for tensor in graph.initializer}
-    readers = {name: (node, index) for node in graph.node for index, name in enumerate(node.input)}
-    for node in [node for node in graph.node if node.op_type == "ConstantOfShape"]:
-        dims = onnx.numpy_helper.to_array(shapes[node.input[0]])
-        reader, index = readers[node.output[0]]
-        values = rng.random(tuple(dims), np.float32) - np.float32(0.5)
-        if reader.op_type == "BatchNormalization" and index in (1, 4):
-            residual = readers.get(reader.output[0], (reader,))[0].op_type in ("Add", "Sum")
-            values = (1 + values / 4) * np.float32(0.3 if residual and index == 1 else 1)
-        else:
-            values *= np.float32(np.sqrt(24 / np.prod(dims[1:])) if len(dims) > 1 else 0.1)
-        graph.initializer.append(onnx.numpy_helper.from_array(values, node.output[0]))
-        graph.node.remove(node)
-    if logits:
-        names = [node.input[0] for node in graph.node if node.op_type == "Softmax"]
-        graph.output.extend(onnx.helper.make_tensor_value_info(name, onnx.TensorProto.FLOAT, None) for name in names)
-    model.ir_version = max(model.ir_version, 4)
-    onnx.save(model, filled)
-
-
 def generation(folder: Path) -> None:
     rows: list[list[object]] = [["ResNet-50", "AMD's compiler (recorded)", "3,463", "", 90, "", 2.1, "", ""]]
     for title, name, vendors in (("ResNet-50", "resnet50", ("amd", "khronos")), ("VGG-19", "vgg19", ("amd",))):
@@ -94,10 +74,6 @@ def generation(folder: Path) -> None:
 
 
 def on_simulator(networks: Path, vendors: list[str]) -> None:
-    sys.path.insert(0, str(Path(__file__).resolve().parents[1] / "tests"))
-    from support import openvx
-    from support.openvx_run import bundled, errors, random_frames
-
     table("Networks on the OpenVX simulator", ["Network", "Vendor", "Error", "Simulator, CPU s"], [])
     for vendor in vendors:
         target = openvx.target(vendor, megabytes=1536)

@@ -114,6 +114,9 @@ LAYERS = {
     "stride_3_for_1x1": conv((1, 2, 4, 4), (3, 2, 1, 1), strides=[3, 3]),
     "stride_max_5_to_2": pool("Max", (1, 2, 5, 5), [2, 2], 2),
     "stride_average_5_to_2": pool("Average", (1, 2, 5, 5), [2, 2], 2),
+    "stride_max_one_column": pool("Max", (1, 2, 7, 5), [3, 4], 2),
+    "stride_dilated": conv((1, 4, 9, 12), (4, 2, 3, 4), dilations=[1, 2], strides=[1, 2], group=2),
+    "stride_dilated_depthwise": conv((1, 4, 6, 11), (4, 1, 3, 4), dilations=[1, 2], strides=[1, 3], group=4),
     "deconv_padded": deconv(X, (4, 3, 4, 4), strides=[2, 2], pads=[1] * 4),
     "deconv_oblong": deconv(X, (4, 3, 3, 2), strides=[1, 2], pads=[1, 0, 1, 0]),
     "deconv_output_padding": deconv(X, (4, 3, 3, 3), strides=[2, 2], pads=[1] * 4, output_padding=[1, 1]),
@@ -187,3 +190,25 @@ AMD_FAULTS = {
     "div_by_tensor": two("Div", X, X),
 }
 CASES = LAYERS | AMD_FAULTS
+
+
+def random_window(n):
+    """A convolution, deconvolution or pool on a small plane, where strides are easily misread."""
+
+    def draw(low, high):
+        return n.rng.integers(low, np.add(high, 1), 2)
+
+    kind = n.rng.choice(["Conv", "Conv", "ConvTranspose", "MaxPool", "AveragePool"])
+    kernel, strides = draw(1, 4), draw(1, 3)
+    dilations = draw(1, 2 if "Conv" in kind else 1)
+    before = draw(0, kernel - 1)
+    pads = [*before, *(before if n.rng.integers(2) else draw(0, kernel - 1))]
+    dims = (int(n.rng.integers(1, 3)), 4, *((kernel - 1) * dilations + draw(1, 7)).tolist())
+    attributes = {"strides": strides.tolist(), "pads": list(map(int, pads))}
+    if "Pool" in kind:
+        attributes |= {"kernel_shape": kernel.tolist(), "ceil_mode": int(n.rng.integers(2))}
+        attributes |= {"count_include_pad": int(n.rng.integers(2))} if kind == "AveragePool" else {}
+        return one(kind, dims, **attributes)(n)
+    group = int(n.rng.choice([1, 2, 4]))
+    layer = conv if kind == "Conv" else deconv
+    return layer(dims, (4, 4 // group, *kernel), group=group, dilations=dilations.tolist(), **attributes)(n)

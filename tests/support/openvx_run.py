@@ -1,10 +1,12 @@
 """Taking a model through the OpenVX back end, and comparing what runs with ONNX Runtime."""
 
 import numpy as np
+import onnx
 
 from edgeship.files import write_json
 from edgeship.graph import runtime
 from edgeship.graph.files import describe_io, save
+from edgeship.graph.importer import import_file
 from edgeship.graph.nodes import shape
 from edgeship.targets.base import Build
 
@@ -37,3 +39,38 @@ def errors(source, target, bundle, frames):
             error = np.abs(found[name] - expected).max() / np.abs(expected).max()
             worst[name] = float(np.maximum(worst.get(name, 0), error))
     return worst
+
+
+def imported(source, target, folder):
+    onnx.save(source, folder / "source.onnx")
+    return import_file(folder / "source.onnx", target.profile())
+
+
+def simulated(source, target, folder, frames=2):
+    """The errors of a model that goes all the way."""
+    model = imported(source, target, folder)
+    return errors(folder / "source.onnx", target, bundled(model, target, folder), random_frames(model, frames))
+
+
+def fill_weights(source, filled, *, logits=False):
+    """Each ConstantOfShape becomes random weights, at a scale that neither kills nor saturates a deep network."""
+    model, rng = onnx.load(source), np.random.default_rng(1)
+    graph = model.graph
+    shapes = {tensor.name: tensor for tensor in graph.initializer}
+    readers = {name: (node, index) for node in graph.node for index, name in enumerate(node.input)}
+    for node in [node for node in graph.node if node.op_type == "ConstantOfShape"]:
+        dims = onnx.numpy_helper.to_array(shapes[node.input[0]])
+        reader, index = readers[node.output[0]]
+        values = rng.random(tuple(dims), np.float32) - np.float32(0.5)
+        if reader.op_type == "BatchNormalization" and index in (1, 4):
+            residual = readers.get(reader.output[0], (reader,))[0].op_type in ("Add", "Sum")
+            values = (1 + values / 4) * np.float32(0.3 if residual and index == 1 else 1)
+        else:
+            values *= np.float32(np.sqrt(24 / np.prod(dims[1:])) if len(dims) > 1 else 0.1)
+        graph.initializer.append(onnx.numpy_helper.from_array(values, node.output[0]))
+        graph.node.remove(node)
+    if logits:
+        names = [node.input[0] for node in graph.node if node.op_type == "Softmax"]
+        graph.output.extend(onnx.helper.make_tensor_value_info(name, onnx.TensorProto.FLOAT, None) for name in names)
+    model.ir_version = max(model.ir_version, 4)
+    onnx.save(model, filled)

@@ -183,7 +183,9 @@ vx_node convolution(vx_graph g, T in, T weights, T bias, const vx_nn_convolution
         RULE(size == sizeof p && i[C] == k[C] * groups && o[C] == k[N] && i[N] == o[N] && isVector(bias, o[C]));
         const Axis x = guess(i[W], o[W], (k[W] - 1) * (p.dilation_x + 1) + 1, p.padding_x);
         const Axis y = guess(i[H], o[H], (k[H] - 1) * (p.dilation_y + 1) + 1, p.padding_y);
-        const bool depthwise = groups > 1 && k[C] == 1 && outs == 1, fused = slope >= 0 && slope <= 1;
+        // The simulator miscomputes some dilated depthwise layers, so those go group by group.
+        const bool depthwise = groups > 1 && k[C] == 1 && outs == 1 && !p.dilation_x && !p.dilation_y;
+        const bool fused = slope >= 0 && slope <= 1;
         vx_int32 zero = 0;
         vx_nn_convolution_params_ext2_t full = {
             {p, x.endPad, y.endPad, VX_PAD_CONSTANT, vxCreateScalar(contextOf(g), VX_TYPE_INT32, &zero)},

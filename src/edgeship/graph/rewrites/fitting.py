@@ -9,6 +9,7 @@ from edgeship.graph.rewrites.convolution import planar_weights, spread
 from edgeship.graph.rewrites.draft import Draft
 from edgeship.graph.rewrites.pooling import counts
 from edgeship.graph.rewrites.rule import Result, rule
+from edgeship.graph.rewrites.slicing import MOST_RUNS
 from edgeship.graph.windows import windows
 
 
@@ -81,3 +82,13 @@ def deconv_even_crop(d: Draft, node: ir.Node) -> Result:
 def deconv_then_crop(d: Draft, node: ir.Node) -> Result:
     """It runs without pads, dilation or groups, and a Slice crops the result."""
     return cropped_evenly(d, node, [0] * len(windows(node)))
+
+
+@rule("ConvTranspose")
+def deconv_by_sample(d: Draft, node: ir.Node) -> Result:
+    """Each sample of a batch gets a layer of its own."""
+    samples = range(shape(d.x)[0])
+    if not 1 < len(samples) <= MOST_RUNS:
+        return None
+    parts = (d.slice(d.x, 0, index, index + 1) for index in samples)
+    return d.concat([d.op("ConvTranspose", part, *node.inputs[1:], **attributes_of(node)) for part in parts], 0)

@@ -105,6 +105,10 @@ def _dilated(node: ir.Node) -> str | None:
     return f"dilations {attribute(node, 'dilations')}" if any(w.reach > w.kernel for w in windows(node)) else None
 
 
+def _dilated_and_strided(node: ir.Node) -> str | None:
+    return _dilated(node) if any(window.stride > 1 for window in windows(node)) else None
+
+
 def _uneven_deconvolution(node: ir.Node) -> str | None:
     even = all((w.size - 1) * w.stride + w.reach - 2 * w.before == w.out for w in windows(node))
     return None if even else f"pads {attribute(node, 'pads')}, output_padding {attribute(node, 'output_padding')}"
@@ -239,9 +243,11 @@ def profile(dialect: Dialect, precision: str = "float32") -> Profile:
         Constraint(("Clip",), "it must clip from 0 to a positive limit", _unusual_clip, CUT),
         Constraint(("Slice",), "steps must be 1", _stepped_slice, CUT),
     ]
-    if dialect != AMD:  # VeriSilicon's runtime crashes on the one and miscomputes the other
-        rule = "it must have no pads, and a batch of 1"
-        rules.append(Constraint(("ConvTranspose",), rule, _padded_deconvolution, CUT, documented=False))
+    if dialect != AMD:  # VeriSilicon's runtime accepts these, and then crashes or gives wrong numbers
+        rules += [
+            Constraint(("ConvTranspose",), "it must have no pads and a batch of 1", _padded_deconvolution, CUT, False),
+            Constraint(("Conv",), "it must not be both dilated and strided", _dilated_and_strided, CUT, False),
+        ]
     if dialect == KHRONOS:
         rule = f"it must feed a fully connected layer, end the model, or take at most {MOST_COPIES} copies of slices"
         rules.append(Constraint(RESHAPES, rule, _dear_reshape, VENDOR))

@@ -23,8 +23,8 @@ def amd_guesses(window: Window) -> set[int]:
 def possible_guesses(window: Window, *, ceiling: bool) -> set[int]:
     """The smallest and the largest stride that fit the sizes. The standard leaves the choice to the runtime."""
     span, steps = symmetric_span(window), window.out - 1
-    if not steps:
-        return {window.stride}
+    if not steps:  # the stride should not matter, but VeriSilicon's pools then step by 1 over what is left
+        return {1 if span else window.stride}
     if not ceiling:
         return {span // (steps + 1) + 1, span // steps}
     return {-(-span // steps)}  # the runtimes agree here

@@ -74,6 +74,9 @@ class OpenVx(Target):
             findings=[f"The generated graph has {nodes} OpenVX nodes, in {self.precision}."],
         )
 
+    def runtime_wanted(self) -> None:
+        return None
+
     def runs_here(self) -> bool:
         return self.sdk is not None
 
