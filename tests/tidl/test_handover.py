@@ -124,6 +124,14 @@ def test_layers_that_the_quantiser_replaces_are_still_accepted(tmp_path, case, r
     assert layers and not any(map(target.profile().refusal, layers))
 
 
+@pytest.mark.parametrize(("soc", "reported"), [("am62a", True), ("am68a", False)])
+def test_a_16_bit_layer_that_the_soc_lacks_is_reported(tmp_path, soc, reported):
+    signature = "(float[1,4,6,8] x) => (float[1,4,12,16] y)"
+    source = graphs.write(tmp_path, signature, "y = ConvTranspose<strides=[2,2]>(x, w)", w=(4, 4, 2, 2))
+    work = ti_tools.job(tmp_path, source, target := Tidl(soc), sixteen_bit=["n_y"])
+    assert ("on Arm: n_y" in " ".join(target.build(work).findings)) == reported
+
+
 def test_qdq_is_refused_where_it_cannot_be_had(tmp_path):
     with pytest.raises(UserError, match="power-of-two"):
         prepared(tmp_path, "gelu", Tidl("tda4vm", handover="qdq"))

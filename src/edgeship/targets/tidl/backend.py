@@ -70,6 +70,9 @@ def _prepare(target: Tidl, job: Build) -> tuple[compiler.Plan, list[str]]:
         equalised = job.quantized / "equalised.onnx"
         model = load(equalised if equalised.exists() else job.imported / "float.onnx")
     refused = [] if ready_made else _newly_refused(target, model, imported, mend=bool(obstacle))
+    if target.soc().small:  # its matrix unit has no 16-bit ConvTranspose
+        wide = (node for node in model.graph if node.name in record["sixteen_bit"])
+        refused += [str(node.name) for node in wide if node.op_type == "ConvTranspose"]
     given = hand_over(model, target.release, imported["graph"], carried, job.calibration[0])
     in_float = [layer for layer in given.layers if layer in tail]
     plan = _plan(target, job, given, imported, in_float, as_qdq=not obstacle) | {"output_spans": spans}

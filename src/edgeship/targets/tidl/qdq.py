@@ -50,12 +50,15 @@ def fit_activations(graph: ir.Graph) -> None:
         if before is None or before.op_type in PAIR or after is None or after.op_type != "QuantizeLinear":
             continue
         build = Builder(node)
-        if before.op_type not in FUSES_RELU or not _acts_as_relu(node, after):
+        redundant = node.op_type == "Clip" and _is_redundant(node, after)
+        if redundant and before.op_type in FUSES_RELU and constant(node.inputs[1]) == 0:
+            build.replace(build.op("Relu", node.inputs[0]))
+        elif redundant:
+            set_input(after, 0, node.inputs[0])
+        elif node.op_type == "Clip" or before.op_type not in FUSES_RELU:
             # Rounding keeps order, so rounding on the same grid before clipping changes nothing.
             integers = build.op("QuantizeLinear", node.inputs[0], *after.inputs[1:])
             set_input(node, 0, build.op("DequantizeLinear", integers, *after.inputs[1:]))
-        elif node.op_type == "Clip":
-            build.replace(build.op("Relu", node.inputs[0]))
 
 
 def float_tail(graph: ir.Graph) -> list[ir.Node]:
@@ -74,11 +77,11 @@ def float_tail(graph: ir.Graph) -> list[ir.Node]:
     return list(tail)
 
 
-def _acts_as_relu(node: ir.Node, quantize: ir.Node) -> bool:
-    if node.op_type == "Relu":
-        return True
-    low, high = constant(operand(node, 1)), constant(operand(node, 2))
+def _is_redundant(clip: ir.Node, quantize: ir.Node) -> bool:
+    """Whether the integers saturate no further out than the Clip's bounds."""
+    low, high = constant(operand(clip, 1)), constant(operand(clip, 2))
     scale, zero = constant(quantize.inputs[1]), constant(operand(quantize, 2))
     if low is None or high is None or scale is None or zero is None:
         return False
-    return bool(low == 0 and np.rint(high / scale) >= np.iinfo(zero.dtype).max - zero.item())
+    integers = np.iinfo(zero.dtype)
+    return bool(np.rint(low / scale) + zero <= integers.min and np.rint(high / scale) + zero >= integers.max)
