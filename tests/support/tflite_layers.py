@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 import numpy as np
 import onnx
 import onnx_ir as ir
+from ai_edge_litert import schema_py_generated as schema
 from onnx import helper, numpy_helper
 
 from edgeship.files import write_json
@@ -14,6 +15,7 @@ from edgeship.targets.tflite import runner
 from edgeship.targets.tflite.backend import MODEL, convert
 from edgeship.targets.tflite.constraints import PROFILES
 from edgeship.targets.tflite.target import TFLite
+from edgeship.targets.tflite.validator import NAMES
 
 SCHEME = TFLite("litert").scheme(None)
 WEIGHTED = {"Conv": 0, "ConvTranspose": 1, "Gemm": 0, "MatMul": 1}
@@ -78,7 +80,7 @@ class Case:
     def steps_off(self, folder, target, kernels="BUILTIN_REF"):
         interface, _ = convert(self.quantised(), target, folder)
         got = runner.around(runner.on_litert(folder / MODEL, kernels), interface)(self.feed)
-        return steps_between(self.expected(), got, interface)
+        return np.abs(steps_between(self.expected(), got, interface)).max()
 
 
 def layer(op, shape, *operands, second=None, positive=False, **attributes):
@@ -86,13 +88,14 @@ def layer(op, shape, *operands, second=None, positive=False, **attributes):
 
 
 def steps_between(expected, got, interface):
-    worst = 0
+    """The error of every output value, in steps. A wrong index counts as two."""
+    errors = []
     for name, port in interface["outputs"].items():
         while "of" in port:
             port = port["of"][0]
         assert (got[name].shape, got[name].dtype) == (expected[name].shape, expected[name].dtype)
-        worst = max(worst, round(float(np.abs(got[name] - expected[name]).max() / (port["scale"] or 0.5))))
-    return worst
+        errors.append(np.rint((got[name] - expected[name]) / (port["scale"] or 0.5)).ravel())
+    return np.concatenate(errors)
 
 
 def _inferred(graph):
@@ -175,26 +178,27 @@ class _Quantiser:
                 self.activation(name, SCHEME.fixed_outputs.get(op) or _covering(self.values[name]))
 
 
-# Each model gets a process of its own, because Arm NN aborts on what it dislikes.
+# Arm NN aborts on what it dislikes, so the work is done in a child, and a new one carries on after a crash.
 ON_BOARD = """
 import json, os, pathlib, runpy, traceback
 import numpy, pyarmnn
 load = runpy.run_path("cases/runner.py")["load"]
-for folder in sorted(pathlib.Path("cases").glob("*/")):
+while waiting := [folder for folder in sorted(pathlib.Path("cases").glob("*/")) if not (folder / "log").exists()]:
     if os.fork() == 0:
-        os.dup2(os.open(folder / "log", os.O_WRONLY | os.O_CREAT), 2)
-        try:
-            infer = load(folder, json.loads((folder / "manifest.json").read_text()))
-            numpy.savez(folder / "got.npz", **infer(dict(numpy.load(folder / "feed.npz"))))
-        except Exception:
-            traceback.print_exc()
+        for folder in waiting:
+            os.dup2(os.open(folder / "log", os.O_WRONLY | os.O_CREAT), 2)
+            try:
+                infer = load(folder, json.loads((folder / "manifest.json").read_text()))
+                numpy.savez(folder / "got.npz", **infer(dict(numpy.load(folder / "feed.npz"))))
+            except Exception:
+                traceback.print_exc()
         os._exit(0)
     os.wait()
 """
 
 
-def steps_off_on_armnn(board, cases):
-    """For each case, how far CpuAcc is from the QDQ model, or the text of its failure."""
+def errors_on_armnn(board, cases):
+    """For each case, CpuAcc's errors against the QDQ model in steps, or the text of its failure."""
     root, interfaces = board.folder / "cases", {}
     for name, case in cases.items():
         (root / name).mkdir(parents=True)
@@ -210,3 +214,8 @@ def steps_off_on_armnn(board, cases):
         else (root / name / "log").read_text()[-600:]
         for name, case in cases.items()
     }
+
+
+def operators(file):
+    model = schema.ModelT.InitFromPackedBuf(file)
+    return [NAMES[model.operatorCodes[op.opcodeIndex].builtinCode] for op in model.subgraphs[0].operators]

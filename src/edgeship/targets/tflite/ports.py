@@ -9,7 +9,7 @@ from edgeship.graph.nodes import shape
 from edgeship.targets.tflite.layers import movement
 from edgeship.targets.tflite.layout import NHWC, View, input_order
 from edgeship.targets.tflite.qdq import REQUANTISE, Layer, is_constant, quant_after
-from edgeship.targets.tflite.tensors import MAX_RANK, Quant, Tensor, before_reshape
+from edgeship.targets.tflite.tensors import MAX_RANK, Quant, Tensor, before_reshape, copied
 
 
 def input_view(value: ir.Value) -> View:
@@ -68,6 +68,8 @@ def _recipe(value: ir.Value, views: dict[ir.Value, View], ports: dict[Tensor, st
     if value not in views:
         raise UserError(f"Output '{value.name}' is a constant", "Leave it out with model.outputs.")
     view = views[value]
+    if view.tensor.op is None:  # an input that is only relabelled; a tensor cannot have both names
+        view = view.holding(copied(view.tensor, view.tensor.shape))
     if len(view.order) > MAX_RANK and (source := before_reshape(view.tensor)) is not view.tensor:
         stored = {"reshape": list(view.tensor.shape), "of": [describe(View.plain(source), ports, "output")]}
         return {"transpose": [view.place(axis) for axis in range(len(view.order))], "of": [stored]}

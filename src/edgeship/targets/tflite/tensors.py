@@ -93,7 +93,11 @@ def reshaped(x: Tensor, shape: Sequence[int]) -> Tensor:
     x = before_reshape(x)
     if x.shape == shape:
         return x
-    return x.derived.setdefault(shape, apply("RESHAPE", [x, integers(shape)], shape, x.quant, newShape=list(shape)))
+    return x.derived.setdefault(shape, copied(x, shape))
+
+
+def copied(x: Tensor, shape: Shape) -> Tensor:
+    return apply("RESHAPE", [x, integers(shape)], shape, x.quant, newShape=list(shape))
 
 
 def around_axis(shape: Shape, axis: int) -> Shape:

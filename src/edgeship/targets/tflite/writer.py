@@ -36,7 +36,6 @@ OPERATORS = {
     "MIRROR_PAD": (2, "MirrorPad"),
     "MUL": (3, "Mul"),
     "PAD": (2, None),
-    "PRELU": (1, None),
     "QUANTIZE": (1, None),
     "REDUCE_MAX": (2, "Reducer"),
     "REDUCE_MIN": (2, "Reducer"),

@@ -51,8 +51,7 @@ def _binary(op: str, left: Tensor, right: Tensor, quant: Quant | None) -> Tensor
 
 
 def _times(layer: Layer, x: Tensor, factor: float) -> Tensor:
-    number = filled((1,) * len(x.shape), factor)
-    return _unbiased_product(layer, x, number) if layer.armnn else _binary("MUL", x, number, layer.quant)
+    return _product(layer, x, filled((1,) * len(x.shape), factor))
 
 
 def _output_quant(layer: Layer) -> Quant:
@@ -62,13 +61,15 @@ def _output_quant(layer: Layer) -> Quant:
 
 def arithmetic(layer: Layer) -> View:
     left, right = aligned(layer)
-    if layer.armnn and layer.node.op_type == "Mul":
-        return left.holding(_unbiased_product(layer, left.tensor, right.tensor))
+    if layer.node.op_type == "Mul":
+        return left.holding(_product(layer, left.tensor, right.tensor))
     return left.holding(_binary(ARITHMETIC[layer.node.op_type], left.tensor, right.tensor, layer.quant))
 
 
-def _unbiased_product(layer: Layer, left: Tensor, right: Tensor) -> Tensor:
-    """CpuAcc's int8 MUL rounds twice and lands an eighth of a step high, which adds up through a network of gates."""
+def _product(layer: Layer, left: Tensor, right: Tensor) -> Tensor:
+    if not layer.armnn:
+        return _binary("MUL", left, right, layer.quant)
+    # CpuAcc's int8 MUL rounds twice and lands an eighth of a step high, which adds up through a network of gates.
     for x, other in ((left, right), (right, left)):
         if other.data is not None and other.quant and other.data.size == other.shape[-1] <= x.shape[-1]:
             factors = np.broadcast_to(other.quant.real(other.data).ravel(), x.shape[-1])
@@ -161,14 +162,15 @@ def leaky_relu(layer: Layer) -> View:
 
 
 def prelu(layer: Layer) -> View:
+    """As two halves, of which one is always zero, so each value rounds once.
+
+    PRELU itself cannot change the scale on Arm NN, and LiteRT runs it slower and less exactly than this.
+    """
     view, slope = aligned(layer)
     x = view.tensor
-    if not layer.armnn:
-        return view.holding(_binary("PRELU", x, slope.tensor, layer.quant))
-    # Arm NN's PRELU cannot change the scale. One of these two halves is always zero, so each value rounds once.
     assert x.quant
     below, above = (requantised(x, Quant(x.quant.scale, zero_point)) for zero_point in (127, -128))  # by saturating
-    below = requantised(_unbiased_product(layer, below, slope.tensor), layer.quant)
+    below = requantised(_product(layer, below, slope.tensor), layer.quant)
     return view.holding(_binary("ADD", above, below, layer.quant))
 
 

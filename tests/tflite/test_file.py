@@ -1,0 +1,120 @@
+"""What is in the written file, and that the validator notices when it breaks a rule."""
+
+import flatbuffers
+import numpy as np
+import onnx_ir as ir
+import pytest
+from ai_edge_litert import schema_py_generated as schema
+
+from edgeship.errors import UserError
+from edgeship.targets.tflite.backend import convert
+from edgeship.targets.tflite.lowering import lower
+from edgeship.targets.tflite.validator import violations
+from edgeship.targets.tflite.writer import serialise
+from support.tflite_cases import CASES
+from support.tflite_layers import operators
+
+
+def written(name):
+    return serialise(lower(CASES[name].quantised(), armnn=False))
+
+
+@pytest.mark.parametrize(
+    ("name", "expected"),
+    [
+        ("conv same", "CONV_2D"),
+        ("conv relu", "CONV_2D"),
+        ("conv relu6", "CONV_2D"),
+        ("Add relu", "ADD"),
+        ("conv padded", "PAD CONV_2D"),
+        ("deconv same", "TRANSPOSE_CONV"),
+        ("HardSigmoid saturating", "MUL DEPTHWISE_CONV_2D"),
+        ("gemm after flatten", "MAX_POOL_2D RESHAPE CONV_2D RESHAPE"),
+        ("softmax of channels", "MAX_POOL_2D SOFTMAX"),
+        ("pixel shuffle after conv", "CONV_2D DEPTH_TO_SPACE"),
+        ("channel shuffle", "MAX_POOL_2D RESHAPE TRANSPOSE RESHAPE MAX_POOL_2D"),
+    ],
+)
+def test_no_operator_is_wasted(name, expected):
+    assert operators(written(name)) == expected.split()
+
+
+def test_the_same_model_gives_the_same_bytes():
+    assert written("conv grouped") == written("conv grouped")
+
+
+def test_weights_are_aligned():
+    file = written("conv padded")
+    model = schema.Model.GetRootAs(file)
+    start = np.frombuffer(file, np.uint8).ctypes.data
+    offsets = [model.Buffers(index).DataAsNumpy().ctypes.data - start for index in range(1, model.BuffersLength())]
+    assert offsets and all(offset % 16 == 0 for offset in offsets)
+
+
+def test_weights_with_a_zero_point_are_refused_by_name(tmp_path):
+    model = CASES["conv same"].quantised()
+    zero_point = model.graph.initializers["c0/z"]
+    zero_point.const_value = ir.tensor(np.full(8, 100, np.int8))
+    with pytest.raises(UserError, match="'Conv0' are not symmetric"):
+        convert(model, "litert", tmp_path)
+
+
+def operand(model, index):
+    graph = model.subgraphs[0]
+    last = graph.operators[-1]
+    return graph.tensors[[*last.inputs, *last.outputs][index]]
+
+
+def double_scale(index):
+    def change(model):
+        quant = operand(model, index).quantization
+        quant.scale = quant.scale * 2
+
+    return change
+
+
+def weight_of_minus_128(model):
+    buffer = model.buffers[operand(model, 1).buffer]
+    buffer.data = np.full_like(buffer.data, 0x80)
+
+
+@pytest.mark.parametrize(
+    ("name", "damage", "message"),
+    [
+        ("conv same", double_scale(2), "bias's scale"),
+        ("conv same", weight_of_minus_128, "-127..127"),
+        ("depthwise", lambda model: setattr(operand(model, 1).quantization, "quantizedDimension", 0), "axis 3"),
+        ("max pool same", double_scale(-1), "share a scale"),
+        ("concat", double_scale(0), "share a scale"),
+        ("softmax", double_scale(-1), "scale and zero point must be"),
+        ("softmax", lambda model: setattr(model.subgraphs[0].operators[0].builtinOptions, "beta", 0.0), "beta"),
+        ("softmax", lambda model: setattr(model.operatorCodes[0], "deprecatedBuiltinCode", 0), "two codes"),
+        ("softmax", lambda model: setattr(operand(model, 0), "name", "output_0"), "share a name"),
+        ("Add", lambda model: setattr(operand(model, 0).quantization, "scale", [0.0]), "out of range"),
+    ],
+)
+def test_the_validator_finds_a_broken_rule(name, damage, message):
+    file = written(name)
+    assert violations(file, armnn=False) == []
+    model, builder = schema.ModelT.InitFromPackedBuf(file), flatbuffers.Builder()
+    damage(model)
+    builder.Finish(model.Pack(builder), b"TFL3")
+    assert message in " ".join(violations(bytes(builder.Output()), armnn=False))
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        "conv grouped",
+        "global average",
+        "bilinear centred",
+        "Gelu",
+        "Mul",
+        "Min",
+        "PRelu broadcast",
+        "HardSigmoid saturating",
+    ],
+)
+def test_the_validator_knows_what_only_litert_runs_correctly(name):
+    assert violations(written(name), armnn=False) == []
+    assert violations(written(name), armnn=True)
