@@ -52,6 +52,7 @@ BAD = {
     "a newer format": text(format=2),
     "no tolerance to speak of": text(tolerance=5),
     "an SQNR in words": text(evaluation={"metrics": {"sqnr_db": "high"}}),
+    "an SQNR too large for a float": text(evaluation={"metrics": {"sqnr_db": 10**400}}),
     "no outputs": text(outputs=[]),
     "an output without a reference": text(outputs=[{"name": "y"}, {"name": "z"}]),
     "a bad hash": text(files=GOOD["files"] | {"a": HASH + "\n"}),

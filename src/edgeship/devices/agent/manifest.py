@@ -36,8 +36,7 @@ def parse(raw: bytes) -> dict[str, Any]:
         raise Refused(f"The bundle is only prepared, so it cannot be deployed yet. {manifest.get('remaining')}")
     _require(manifest.get("status") == "compiled", "its status is not 'compiled'")
     _require(isinstance(manifest.get("target"), str), "it names no target")
-    tolerance = manifest.get("tolerance")
-    _require(type(tolerance) in (int, float) and 0 <= tolerance < 1, "its tolerance is not between 0 and 1")
+    _require(_within(manifest.get("tolerance"), 0, 1), "its tolerance is not between 0 and 1")
     _require(_is_evaluation(manifest.get("evaluation") or {}), "its evaluation is malformed")
     _check_files(manifest.get("files"))
     needed = ["runner.py"]
@@ -50,6 +49,10 @@ def parse(raw: bytes) -> dict[str, Any]:
     return manifest
 
 
+def _within(value: Any, low: float, high: float) -> bool:
+    return type(value) in (int, float) and low <= value < high
+
+
 def _is_tensor(tensor: Any) -> bool:
     return isinstance(tensor, dict) and isinstance(tensor.get("name"), str)
 
@@ -57,7 +60,7 @@ def _is_tensor(tensor: Any) -> bool:
 def _is_evaluation(evaluation: Any) -> bool:
     metrics = evaluation.get("metrics", {}) if isinstance(evaluation, dict) else None
     used = ("sqnr_db", "mask_agreement")
-    return isinstance(metrics, dict) and all(type(metrics.get(name, 0)) in (int, float) for name in used)
+    return isinstance(metrics, dict) and all(_within(metrics.get(name, 0), -1e6, 1e6) for name in used)
 
 
 def _check_files(files: Any) -> None:

@@ -13,7 +13,7 @@ from edgeship.devices.agent.machine import loaded_files, peak_bytes
 from edgeship.devices.agent.manifest import reference
 from edgeship.devices.agent.wire import Refused
 
-FEWEST_RUNS, MOST_RUNS, TIMING_SECONDS = 5, 30, 0.5
+FEWEST_RUNS, MOST_RUNS, TIMING_SECONDS = 5, 20, 0.25
 RUNTIMES = ("numpy", "onnxruntime", "ai_edge_litert", "tflite_runtime", "pyarmnn")
 
 
