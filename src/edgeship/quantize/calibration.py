@@ -77,7 +77,8 @@ class Calibration:
     def sensitivity(self) -> Sensitivity:
         if self._sensitivity is None:
             probes = (self.effort or EFFORTS["fast"]).probes
-            self._sensitivity = measure(self.model, self.frames, self.observed.seen, self.workers, probes)
+            rounded = {value for group in self.placement.groups for value in group.sources}
+            self._sensitivity = measure(self.model, self.frames, self.observed.seen, self.workers, probes, rounded)
         return self._sensitivity
 
     def balance(self) -> Balance:

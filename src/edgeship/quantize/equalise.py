@@ -4,7 +4,7 @@ import numpy as np
 import onnx_ir as ir
 
 from edgeship.graph.edit import Builder, set_input
-from edgeship.graph.nodes import constant, operand, shape
+from edgeship.graph.nodes import constant, operand
 from edgeship.quantize.balance import Balance
 from edgeship.quantize.layers import Layer
 from edgeship.quantize.links import NORMS, Gate, Links
@@ -65,7 +65,7 @@ def rescale(graph: ir.Graph, links: Links, factors: Factors) -> None:
             for index, value in enumerate(node.inputs[:3]):
                 if (array := constant(value)) is not None:
                     set_input(
-                        node, index, array * (own if node.op_type in NORMS else _along_channels(own, result, links))
+                        node, index, array * (own if node.op_type in NORMS else links.channels.along(result, own))
                     )
 
 
@@ -82,14 +82,10 @@ def rescale_layer(layer: Layer, ins: np.ndarray | None, outs: np.ndarray | None)
     set_input(layer.node, 1, layer.stored(scaled))
 
 
-def _along_channels(factors: np.ndarray, value: ir.Value, links: Links) -> np.ndarray:
-    return factors.reshape(-1, *[1] * (len(shape(value)) - links.channels.axis(value) - 1))
-
-
 def split(gate: Gate, links: Links, factors: np.ndarray) -> ir.Node:
     """Returns the node that now computes the gate, from the unscaled values."""
     builder = Builder(gate.node)
-    unscaled = builder.op("Mul", gate.source, _along_channels(1 / factors, gate.source, links))
+    unscaled = builder.op("Mul", gate.source, links.channels.along(gate.source, 1 / factors))
     if gate.node.op_type != "HardSwish":
         set_input(gate.node, 0, unscaled)
         return gate.node

@@ -53,6 +53,7 @@ class Form:
     def steps(self, low: np.ndarray | float, high: np.ndarray | float) -> np.ndarray:
         half = 2 ** (self.bits - 1)
         centred = self.symmetric & ((low < 0) | self.signed)
+        centred = centred | (low == -high)  # puts zero in the middle of a step count that is even
         return step(
             np.where(centred, np.maximum(-low / half, high / (half - 1)), (high - low) / (2 * half - 1)), self.scheme
         )

@@ -11,9 +11,9 @@ from edgeship.graph.nodes import attribute, constant, operand, shape
 from edgeship.quantize.layers import Layer
 from edgeship.quantize.observe import Seen
 from edgeship.quantize.placement import clamp_of
-from edgeship.quantize.tensors import RESHAPES, Channels, activations, is_activation, name, silu_product
+from edgeship.quantize.tensors import Channels, activations, is_activation, name, silu_product
 
-PROPORTIONAL = ("Relu", "LeakyRelu", "PRelu", "Abs", "Neg", "Identity", "Transpose")
+PROPORTIONAL = ("Relu", "LeakyRelu", "PRelu", "Abs", "Neg", "Identity")
 SPATIAL = ("MaxPool", "AveragePool", "GlobalAveragePool", "GlobalMaxPool")
 ALONG_OTHER_AXES = ("Resize", "Pad", "Slice", "Split", "Concat", "ReduceMean", "ReduceSum", "ReduceMax")
 NORMS = ("LayerNormalization", "BatchNormalization", "InstanceNormalization")
@@ -98,9 +98,7 @@ class Links:
             return self._gate(node, source)
         if op == "Clip":
             return self._ceiling(node, source)
-        if op in RESHAPES:
-            return self.channels.split(source) == self.channels.split(result) and self._join(result, source)
-        if op in PROPORTIONAL or (op in SPATIAL and self.channels.axis(source) == 1):
+        if op in PROPORTIONAL or self.channels.original(result) or (op in SPATIAL and self.channels.axis(source) == 1):
             return self._join(result, source)
         return op in ALONG_OTHER_AXES and self._moves(node, source)
 

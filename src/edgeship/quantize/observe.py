@@ -16,13 +16,15 @@ from edgeship.progress import track
 from edgeship.quantize.grid import Range
 from edgeship.quantize.layers import Layer, layers_of
 from edgeship.quantize.placement import clamp_of, windows
-from edgeship.quantize.sketch import Sketch, feed_for, traced
+from edgeship.quantize.sketch import Sketch, by_channel, feed_for, traced
 from edgeship.quantize.tensors import Channels, activations, name
 from edgeship.quantize.workers import Workers
 
+REDUCTIONS = ("ReduceMin", "ReduceMax", "ReduceMean")
 SLOTS = 64  # further frames share a slot with earlier ones, so that memory does not grow with their number
 HELD_BYTES = 400 << 20  # for the 8-bit activations of the frames on which layers are solved
 ANSWER_VALUES = 25_000_000
+PER_INPUT, FEWEST, MOST = 8, 2048, 8192
 SAMPLE_VALUES = 40_000_000  # over all layers' outputs
 
 
@@ -35,6 +37,10 @@ class Seen:
     @property
     def peaks(self) -> np.ndarray:
         return np.maximum(self.high.max(0), -self.low.min(0))
+
+    def end(self, sign: int) -> np.ndarray:
+        """How far each channel goes below zero, or above it."""
+        return self.high if sign > 0 else -self.low
 
     def times(self, factors: np.ndarray) -> Seen:
         return Seen(self.low * factors, self.high * factors, self.mean * factors)
@@ -62,7 +68,8 @@ def observe(model: ir.Model, frames: Sequence[Feed], workers: Workers, solved_fr
     channels, sketch, values = Channels(graph), traced(model), activations(graph)
     # What only a Relu reads is known from the Relu's output, and measuring it would stop the runtime fusing the two.
     clamped = {value: reader.outputs[0] for value in values if (reader := sole_reader(value)) and clamp_of(reader)}
-    measured = [value for value in values if value not in clamped]
+    copies = {value: source for value in values if value not in clamped and (source := channels.original(value))}
+    measured = [value for value in values if value not in clamped and value not in copies]
     reductions = zip(*(_reductions(sketch, value, channels) for value in measured))
     summaries = [sketch.op("Concat", *parts, axis=0) for parts in reductions]
     chosen = _sampled_frames(values, len(frames), solved_frames) if solved_frames else []
@@ -101,6 +108,8 @@ def observe(model: ir.Model, frames: Sequence[Feed], workers: Workers, solved_fr
     seen = {name(value): _checked(value, Seen(*rows).within(window[value])) for value, *rows in zip(measured, *parts)}
     for value in reversed(clamped):
         seen[name(value)] = seen[name(clamped[value])]
+    for value, source in copies.items():
+        seen[name(value)] = seen[name(source)]
     return Observations(seen, samples, chosen, answers)
 
 
@@ -114,8 +123,7 @@ def _reductions(sketch: Sketch, value: ir.Value, channels: Channels) -> list[str
         high, mean = (sketch.op(op, value) for op in ("GlobalMaxPool", "GlobalAveragePool"))
         low = None if never_negative else sketch.op("ReduceMin", value, [2, 3])
     else:
-        table = sketch.op("Reshape", value, [before, count, after])
-        low, high, mean = (sketch.op(op, table, [0, 2]) for op in ("ReduceMin", "ReduceMax", "ReduceMean"))
+        low, high, mean = (by_channel(sketch, op, value, (before, count, after)) for op in REDUCTIONS)
     return [
         sketch.op("Reshape", part, [count]) if part else sketch.constant(np.zeros(count)) for part in (low, high, mean)
     ]
@@ -144,7 +152,8 @@ def _spread(count: int, most: int) -> list[int]:
 def _empty_samples(layers: list[Layer], frames: int) -> dict[str, Samples]:
     """Enough positions to fit each layer's weights well, and fewer where a large model would not stay in memory."""
     wanted = [
-        min(int(np.clip(8 * prod(layer.weights().shape[2:]), 1024, 8192)), layer.positions * frames) for layer in layers
+        min(int(np.clip(PER_INPUT * prod(layer.weights().shape[2:]), FEWEST, MOST)), layer.positions * frames)
+        for layer in layers
     ]
     share = min(1, SAMPLE_VALUES / max(1, sum(count * layer.outputs for count, layer in zip(wanted, layers))))
     rng = np.random.default_rng(0)

@@ -16,6 +16,7 @@ EVERY_INPUT_IS_DATA = (*ELEMENTWISE, "Concat", "Where", "MatMul", "Gemm", "Conv"
 WEIGHTS_FOLLOW = ("LayerNormalization", "BatchNormalization", "InstanceNormalization", "GroupNormalization")
 # Beyond these limits the function is constant, or within a fraction of an 8-bit step of it.
 WINDOWS = {"HardSwish": (-3.0, inf), "Sigmoid": (-8.0, 8.0), "Tanh": (-4.0, 4.0), "Gelu": (-4.0, inf)}
+BOUNDED = {"Sigmoid": (0.0, 1.0), "HardSigmoid": (0.0, 1.0), "Softmax": (0.0, 1.0), "Tanh": (-1.0, 1.0)}
 UNLIKE_PARTS = 4.0  # the ratio of ranges from which the parts of an output keep their own scales
 
 
@@ -80,6 +81,18 @@ def _window(reader: ir.Node, value: ir.Value, found: dict[ir.Value, Range]) -> R
     return clamp_of(reader) or WINDOWS.get(reader.op_type, EVERYTHING)
 
 
+def limits(value: ir.Value, window: Range) -> Range:
+    """What the tensor can hold and its readers can tell apart."""
+    producer = value.producer()
+    low, high = (clamp_of(producer) or BOUNDED.get(producer.op_type, EVERYTHING)) if producer else EVERYTHING
+    return max(low, window[0]), min(high, window[1])
+
+
+def rests(reach: float, limit: float) -> bool:
+    """Values that rest at a limit have no gradient, yet moving that limit would change every one of them."""
+    return reach <= 0 or reach >= abs(limit) * 0.999
+
+
 def unlike_outputs(graph: ir.Graph, peak: Callable[[ir.Value], float]) -> list[ir.Value]:
     """The tensors from a final Concat of unlike parts, such as boxes and scores, on. One scale would erase a part."""
     final: set[ir.Node] = set()
@@ -104,7 +117,8 @@ class Placement:
             if value.name not in apart and not fused_reader(value, scheme):
                 self.group[value] = Group([value], [value], fixed=self._fixed(value))
         for node in graph:
-            if node.op_type in scheme.tied:
+            # A Concat that only adds constants, such as a class token, has no need to round again.
+            if node.op_type in scheme.tied or (node.op_type == "Concat" and sum(map(is_activation, node.inputs)) == 1):
                 self._tie(node)
         self.groups = list(dict.fromkeys(self.group.values()))
 

@@ -8,6 +8,7 @@ import onnx_ir as ir
 from edgeship.graph.edit import Builder, set_attributes, set_input
 from edgeship.graph.nodes import attribute, constant, shape, sole_reader
 from edgeship.quantize.layers import Layer
+from edgeship.quantize.rotation import rotate_streams
 from edgeship.quantize.schemes import Scheme
 
 
@@ -19,7 +20,7 @@ def prepare(graph: ir.Graph, scheme: Scheme) -> bool:
             changed |= _plain_norm(node, scheme)
         elif node.op_type == "MatMul" and scheme.biased_products:
             changed |= _biased_product(node)
-    return changed
+    return rotate_streams(graph) or changed
 
 
 def _plain_norm(node: ir.Node, scheme: Scheme) -> bool:

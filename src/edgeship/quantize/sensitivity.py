@@ -5,8 +5,8 @@ Random signs are put on the outputs and sent backwards, so one run measures ever
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, field
 from functools import reduce
 from math import prod
 
@@ -18,12 +18,13 @@ from edgeship.graph.runtime import Feed
 from edgeship.quantize.gradients import backward
 from edgeship.quantize.layers import layers_of
 from edgeship.quantize.observe import Seen
-from edgeship.quantize.placement import clamp_of
+from edgeship.quantize.placement import clamp_of, limits, rests, windows
 from edgeship.quantize.schemes import SHAPE_ONLY
-from edgeship.quantize.sketch import Sketch, feed_for, traced
+from edgeship.quantize.sketch import Sketch, by_channel, feed_for, traced
 from edgeship.quantize.tensors import Channels, activations, is_activation, name
 from edgeship.quantize.workers import Workers
 
+TRIAL_CUT = 0.6  # of the way from a channel's mean to its extreme
 # A saturated score hides the noise before it on most frames, so outputs are taken from before these.
 AFTER_HEADS = (
     *(op for op in SHAPE_ONLY if op not in ("MaxPool", "Slice", "Split", "Gather")),
@@ -35,50 +36,81 @@ AFTER_HEADS = (
 
 @dataclass
 class Sensitivity:
-    """By tensor, for each channel."""
+    """By tensor. Noise at the outputs is given as a share of their power."""
 
-    gains: dict[str, np.ndarray]  # the outputs' relative noise power, for unit noise power at every position
-    peak_gains: dict[str, np.ndarray]  # the same, had no position been clamped
-    variances: dict[str, np.ndarray]  # of the tensors that layers read
+    gains: dict[str, np.ndarray] = field(default_factory=dict)  # by channel, for unit noise at every position
+    peak_gains: dict[str, np.ndarray] = field(default_factory=dict)  # the same, had no position been clamped
+    variances: dict[str, np.ndarray] = field(default_factory=dict)  # by channel, of the tensors that layers read
+    # By end, -1 or 1: what clipping really costs, over what one independent error a channel would. Neighbours that
+    # are clipped together raise it, and a norm that divides the extremes down lowers it.
+    coherence: dict[tuple[str, int], float] = field(default_factory=dict)
 
 
 def measure(
-    model: ir.Model, frames: Sequence[Feed], seen: dict[str, Seen], workers: Workers, probes: int
+    model: ir.Model,
+    frames: Sequence[Feed],
+    seen: dict[str, Seen],
+    workers: Workers,
+    probes: int,
+    clipped: Collection[ir.Value] = (),
 ) -> Sensitivity:
-    graph = model.graph
-    channels, sketch = Channels(graph), traced(model)
+    """Coherence is measured for the tensors in `clipped`."""
+    graph, found = model.graph, Sensitivity()
+    channels, sketch, window = Channels(graph), traced(model), windows(graph)
     seeds = {head: sketch.fresh("seed") for head in heads(graph)}
     gradients = _gradients(sketch, graph, seeds)
-    measured = list(gradients)
+    if not gradients:
+        return found
+    cuts = {
+        (value, sign): _cut(seen[name(value)], sign)
+        for value in gradients
+        if value in clipped and prod(shape(value)) > channels.count(value)
+        for sign, limit in zip((-1, 1), limits(value, window[value]))
+        if not rests(seen[name(value)].end(sign).max(), limit)
+    }
     sources = list(dict.fromkeys(layer.source for layer in layers_of(graph)))
-    if not measured:
-        return Sensitivity({}, {}, {})
-    tensors = [*(gradients[value] for value in measured), *map(name, sources)]
-    values = [*measured, *sources]
-    sums = [_squares(sketch, tensor, channels.split(value)) for tensor, value in zip(tensors, values)]
+    sums = [_squares(sketch, gradient, channels.split(value)) for value, gradient in gradients.items()]
+    sums += [_squares(sketch, name(value), channels.split(value)) for value in sources]
+    sums += [_clipping(sketch, value, gradients[value], sign, cut, channels) for (value, sign), cut in cuts.items()]
     given = {seed: (np.dtype(np.float32), shape(head)) for head, seed in seeds.items()}
     runner = sketch.session([sketch.op("Concat", *sums, axis=0)], given)
+    probed = [index * len(frames) // probes for index in range(probes)]
 
     def probe(index: int) -> np.ndarray:
         rng = np.random.default_rng(index)
         signs = {seed: _signs(rng, head, seen[name(head)]) for head, seed in seeds.items()}
-        feed = feed_for(runner, frames[index * len(frames) // probes] | signs)
-        return np.nan_to_num(runner.run(None, feed)[0], posinf=0).astype(np.float64)
+        result = runner.run(None, feed_for(runner, frames[probed[index]] | signs))[0]
+        return np.nan_to_num(result, posinf=0).astype(np.float64)
 
-    total = sum(workers.each(probe, range(probes))) / probes
-    parts = np.split(total, np.cumsum([channels.count(value) for value in values])[:-1])
-    gains = dict(zip(map(name, measured), parts))
-    peak_gains = dict(gains)
-    for value in reversed(measured):
+    ends = np.cumsum([channels.count(value) for value in (*gradients, *sources, *(value for value, _ in cuts))])
+    parts = iter(np.split(np.mean(workers.all(probe, range(probes)), 0), ends[:-1]))
+    found.peak_gains = {name(value): next(parts) for value in gradients}
+    found.gains = dict(found.peak_gains)
+    for value in reversed(gradients):
         # A clamp's zeros are stored exactly, so only the values that it lets through are rounded.
         if (reader := sole_reader(value)) and clamp_of(reader):
-            gains[name(reader.outputs[0])] = gains[name(value)]
-    variances = {}
-    for value, squares in zip(sources, parts[len(measured) :]):
-        power = squares * channels.count(value) / prod(shape(value))
+            found.gains[name(reader.outputs[0])] = found.gains[name(value)]
+    for value in sources:
+        power = next(parts) * channels.count(value) / prod(shape(value))
         # The means are from other frames than the squares, so their difference can be near zero or below it.
-        variances[name(value)] = np.maximum(power - seen[name(value)].mean ** 2, power / 16)
-    return Sensitivity(gains, peak_gains, variances)
+        found.variances[name(value)] = np.maximum(power - seen[name(value)].mean ** 2, power / 16)
+    for (value, sign), cut in cuts.items():
+        extremes, real = seen[name(value)].end(sign), next(parts).sum()
+        excess = np.maximum(extremes[np.mod(probed, len(extremes))] - cut, 0)
+        if lone := np.mean(excess**2 * found.peak_gains[name(value)]) * len(cut) ** 2 / prod(shape(value)):
+            found.coherence[name(value), sign] = real / lone
+    return found
+
+
+def _cut(seen: Seen, sign: int) -> np.ndarray:
+    return TRIAL_CUT * seen.end(sign).max(0) + (1 - TRIAL_CUT) * sign * seen.mean
+
+
+def _clipping(sketch: Sketch, value: ir.Value, gradient: str, sign: int, cut: np.ndarray, channels: Channels) -> str:
+    level = sign * channels.along(value, cut)
+    excess = sketch.op("Relu", sketch.op("Sub", *(value, level)[::sign]))
+    effect = by_channel(sketch, "ReduceSum", sketch.op("Mul", excess, gradient), channels.split(value))
+    return sketch.op("Mul", effect, effect)
 
 
 def heads(graph: ir.Graph) -> list[ir.Value]:
@@ -119,8 +151,7 @@ def _gradients(sketch: Sketch, graph: ir.Graph, seeds: dict[ir.Value, str]) -> d
 
 
 def _squares(sketch: Sketch, tensor: str, sizes: tuple[int, int, int]) -> str:
-    table = sketch.op("Reshape", tensor, sizes)
-    return sketch.op("ReduceSum", sketch.op("Mul", table, table), [0, 2], keepdims=0)
+    return by_channel(sketch, "ReduceSum", sketch.op("Mul", tensor, tensor), sizes)
 
 
 def _signs(rng: np.random.Generator, head: ir.Value, seen: Seen) -> np.ndarray:

@@ -120,6 +120,16 @@ def traced(model: ir.Model) -> Sketch:
     return sketch
 
 
+def by_channel(sketch: Sketch, reduction: str, tensor: Operand, sizes: tuple[int, int, int]) -> str:
+    """`sizes` are before, along and after the channels. One axis at a time, for which the runtime has fast paths."""
+    before, count, after = sizes
+    if before > 1:
+        tensor = sketch.op(reduction, sketch.op("Reshape", tensor, [before, count * after]), [0])
+    if after > 1:
+        tensor = sketch.op(reduction, sketch.op("Reshape", tensor, [count, after]), [1])
+    return sketch.op("Reshape", tensor, [count])
+
+
 def reads(node: onnx.NodeProto) -> list[str]:
     """Its inputs, and whatever the branches of an If or a Loop read."""
     bodies = [attribute.g for attribute in node.attribute if attribute.type == onnx.AttributeProto.GRAPH]

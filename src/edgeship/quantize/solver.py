@@ -12,11 +12,12 @@ from edgeship.quantize.layers import Layer
 from edgeship.quantize.rounding import Limits, Rounded, by_row, matrix, row_peaks
 from edgeship.quantize.workers import Workers, pieces
 
-BLOCK = 576  # inputs solved together; the cost grows with this, and the gain hardly does
+BLOCK = 800  # inputs solved together; the cost grows with this, and the gain hardly does
 BATCH = 64  # inputs whose rounding errors are passed on in one product
 PIECE_VALUES = 1 << 21
+POOL, SHARP = 0.5, 1
 RIDGE = 0.01  # of the inputs' mean variance, when samples are plentiful
-SCARCITY = 0.5  # more ridge for each input per sample
+SCARCITY = 1.0  # more ridge for each input per sample
 
 
 def solve(layer: Layer, limits: Limits, patches: np.ndarray, targets: np.ndarray, workers: Workers) -> Rounded:
@@ -56,7 +57,7 @@ def _fit(
         diagonal = np.einsum("gii->gi", moments)
         # The floor is the rounding noise of one step: it keeps constant inputs from taking up any correction.
         diagonal += diagonal.mean(1, keepdims=True) * (RIDGE + SCARCITY * scarcity) + samples / 12
-        factor, correction = _regress(moments, part @ residual.swapaxes(1, 2))
+        factor, correction = _regress(moments, part, residual)
         rounded = _round_in_turn(steps[:, :, block].swapaxes(1, 2) + correction, factor, largest).swapaxes(1, 2)
         if block is not blocks[-1]:
             residual -= (rounded - steps[:, :, block]) @ part
@@ -66,11 +67,22 @@ def _fit(
     return earlier * np.float32(samples / (samples + 8)) + (before - steps) @ means
 
 
-def _regress(moments: np.ndarray, products: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def _regress(moments: np.ndarray, inputs: np.ndarray, residual: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The moments' Cholesky factor, and as much of the correction as the two halves of the frames agree on."""
+    middle = inputs.shape[-1] // 2
+    halves = [inputs[..., half] @ residual[..., half].swapaxes(1, 2) for half in (slice(middle), slice(middle, None))]
+    products = np.concatenate(halves, -1)
     if len(moments) > 1:
-        return np.linalg.cholesky(moments), np.linalg.solve(moments, products)
-    factor = scipy.linalg.cholesky(moments[0], lower=True, check_finite=False)
-    return factor[None], scipy.linalg.cho_solve((factor, True), products[0], check_finite=False)[None]
+        factor, solved = np.linalg.cholesky(moments), np.linalg.solve(moments, products)
+    else:
+        factor = scipy.linalg.cholesky(moments[0], lower=True, check_finite=False)[None]
+        solved = scipy.linalg.cho_solve((factor[0], True), products[0], check_finite=False)[None]
+    first, second = np.split(solved, 2, -1)
+    correction = first + second
+    agreed = 4 * np.einsum("gio,gio->go", first, halves[1])
+    claimed = np.einsum("gio,gio->go", correction, halves[0] + halves[1]) + 1e-20
+    trust = (POOL * agreed.sum() / claimed.sum() + (1 - POOL) * agreed / claimed).clip(0, 1) ** SHARP
+    return factor, correction * trust[:, None]
 
 
 def _round_in_turn(exact: np.ndarray, factor: np.ndarray, largest: int) -> np.ndarray:

@@ -2,6 +2,7 @@
 
 from math import prod
 
+import numpy as np
 import onnx_ir as ir
 
 from edgeship.graph.nodes import attribute, shape, sole_reader
@@ -54,6 +55,18 @@ class Channels:
 
     def count(self, value: ir.Value) -> int:
         return self.split(value)[1]
+
+    def along(self, value: ir.Value, by_channel: np.ndarray) -> np.ndarray:
+        """Shaped to broadcast over the tensor."""
+        return by_channel.reshape(-1, *[1] * (len(shape(value)) - self._axes[value] - 1))
+
+    def original(self, value: ir.Value) -> ir.Value | None:
+        """The tensor that this one is a rearrangement of, if each channel keeps its values."""
+        node = value.producer()
+        if node is None or (source := node.inputs[0] if node.inputs else None) not in self._axes:
+            return None
+        kept = node.op_type in RESHAPES and self.split(source) == self.split(value)
+        return source if kept or node.op_type == "Transpose" else None
 
     def _find(self, value: ir.Value) -> int:
         sizes, node = shape(value), value.producer()

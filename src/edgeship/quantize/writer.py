@@ -125,7 +125,7 @@ class Writer:
 
     def _operand(self, node: ir.Node, index: int, array: np.ndarray) -> str:
         result = self.placement.stored(node.outputs[0])
-        if node.op_type in self.scheme.tied:
+        if node.inputs[index] in self.placement.group[result].constants:
             grid = self.grids[result]
         else:
             symmetric = self.placement.form(self.placement.group[result]).symmetric
