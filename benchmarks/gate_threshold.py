@@ -2,7 +2,7 @@
 
 Each classifier is quantised on 64 pictures by ONNX Runtime at four settings and by edgeship at two, which gives a
 spread of good and bad models. The share of changed answers over all the other pictures is the truth about each.
-Then the gate's rule is tried on 200 seeded draws of a few of those pictures, at several thresholds, on the logits and
+Then the gate's rule is tried on 100 seeded draws of a few of those pictures, at several thresholds, on the logits and
 on their softmax. The default covers two models on 300 pictures; --full covers five on 936 and takes about 12 minutes.
 """
 
@@ -29,8 +29,8 @@ PEER_SETTINGS = {  # per channel, symmetric activations, 7-bit weights
 }
 OUR_SCHEMES = ("per_channel", "per_tensor")
 CALIBRATION = range(7, 967, 15)
-DRAWS = 200
-THRESHOLDS = (6, 8, 10, 12, 14, 16, 18, 20)
+DRAWS = 100
+THRESHOLDS = (8, 9, 10, 11, 12, 13, 14, 15)
 MEAN, STD = [0.485, 0.456, 0.406], [0.229, 0.224, 0.225]
 IMAGENET = Preprocess("crop", 0.875, "bicubic", channels="rgb", divisor=255, mean=MEAN, std=STD)
 RECIPE = IMAGENET.recipe("", [1, 3, 224, 224])

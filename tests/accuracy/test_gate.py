@@ -54,6 +54,15 @@ def test_few_frames_go_by_the_error_and_many_by_the_answers():
     assert "SQNR" in verdict(expected[:7], actual[:7]).failures[0]
 
 
+def test_only_logits_that_contend_for_the_answer_count():
+    expected = np.tile(np.linspace(10, -10, 1000), (7, 1, 1))
+    actual = expected.copy()
+    actual[..., 500:] = -30
+    assert verdict(expected, actual).passed
+    actual[0, 0, 999] = 11
+    assert not verdict(expected, actual).passed
+
+
 def test_a_constant_answer_cannot_pass_on_frames_of_one_class():
     expected = normal(120, 1, 50)
     expected[..., 0] = 9
@@ -61,7 +70,7 @@ def test_a_constant_answer_cannot_pass_on_frames_of_one_class():
     assert found.metrics["agreement"] == 1 and not found.passed
 
 
-@given(st.floats(0.01, 1), st.floats(-1e3, 1e3), st.sampled_from([(1, 300), (1, 4, 8, 8), (1, 50, 6)]))
+@given(st.floats(0.01, 1), st.floats(-1e3, 1e3), st.sampled_from([(30, 12), (1, 4, 8, 8), (1, 50, 6)]))
 def test_sqnr_is_the_noise_that_was_added_whatever_the_offset(noise, offset, shape):
     expected = normal(20, *shape).astype(np.float64) + offset
     found = verdict(expected, expected + noise * normal(20, *shape, seed=1))

@@ -162,3 +162,12 @@ def test_a_uint8_model_takes_pixels_and_refuses_fractions(run, photos):
     assert got.dtype == np.uint8 and np.array_equal(got[0], Image.open(folder / "0.png"))
     with pytest.raises(UserError, match="preprocess=raw"):
         run(folder, dtype="uint8", preprocess=preset("unit"))
+
+
+def test_damaged_exif_is_named(tmp_path):
+    exif = Image.Exif()
+    exif.update({274: 6, 271: "maker"})
+    Image.fromarray(PIXELS).save(file := tmp_path / "a.jpg", exif=exif)
+    file.write_bytes(file.read_bytes().replace(b"\x01\x0f\x00\x02", b"\x01\x00\x00\x02"))  # a width that is text
+    with pytest.raises(UserError, match=r"a\.jpg is unreadable"):
+        pictures.decode(file)

@@ -10,6 +10,7 @@ from PIL import Image
 
 from edgeship.accuracy.kinds import Kind, channel_axes
 from edgeship.accuracy.parts import Part, decibels
+from edgeship.accuracy.tally import energies
 from edgeship.frames.frameset import Feed
 from edgeship.frames.pictures import THUMBNAIL, grey_levels
 
@@ -74,7 +75,7 @@ def class_name(index: int, names: list[str]) -> str:
 def show(case: Case, kind: Kind, names: list[str], out: Path) -> dict[str, Any]:
     expected, actual = (np.nan_to_num(np.atleast_1d(v).astype(np.float32)) for v in (case.expected, case.actual))
     row: dict[str, Any] = {"output": case.output, "kind": kind.name}
-    row["sqnr_db"] = decibels(float(expected.var(dtype=np.float64)), float(np.square(actual - expected).mean()))
+    row["sqnr_db"] = decibels(*energies(expected, actual, kind))
     for key, values in (("float", expected), ("int8", actual)):
         row[key] = _top(values, kind, names) if kind.name == "classes" else None
         row[f"{key}_map"] = None

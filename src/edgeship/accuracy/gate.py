@@ -13,7 +13,7 @@ from edgeship.errors import UserError
 from edgeship.frames.frameset import Feed
 
 ENOUGH_FOREGROUND = 1000  # positions in all the masks together
-SOFTMAX_DB = 2.0  # for the same share of changed answers, probabilities show less error than logits
+SOFTMAX_DB = 4.0  # for the same share of changed answers, probabilities show less error than logits
 BY_CHANCE = 0.01  # so many changed answers among few frames fail a model whatever its SQNR
 
 

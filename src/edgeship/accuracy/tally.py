@@ -8,6 +8,22 @@ import numpy as np
 from edgeship.accuracy.kinds import Kind, channel_axes
 from edgeship.accuracy.parts import Channels, Part, decibels
 
+CONTENDERS = 20  # their error predicts changed answers far better than that of all the logits
+
+
+def energies(expected: np.ndarray, actual: np.ndarray, kind: Kind) -> tuple[float, float]:
+    """The signal and the noise of one frame."""
+    error = np.subtract(actual, expected, dtype=np.float64)
+    if kind.name != "classes" or kind.axis is None:
+        return float(expected.var(dtype=np.float64)), float(np.square(error).mean())
+    if not kind.probabilities:
+        ranking = expected.astype(np.float64)
+        np.put_along_axis(ranking, actual.argmax(kind.axis, keepdims=True), np.inf, kind.axis)  # our answer contends
+        top = np.split(np.argsort(-ranking, kind.axis, kind="stable"), [CONTENDERS], kind.axis)[0]
+        expected, error = (np.take_along_axis(values, top, kind.axis) for values in (expected, error))
+    # A shift of every score changes no answer.
+    return float(expected.var(kind.axis, np.float64).mean()), float(error.var(kind.axis).mean())
+
 
 class Tally:
     def __init__(self, name: str, kind: Kind, first: np.ndarray) -> None:
@@ -16,7 +32,7 @@ class Tally:
         axes = channel_axes(first.shape) if kind.axis is None else [kind.axis]
         self.channels = [Channels(axis, first) for axis in axes]
         self.broken = 0  # frames on which ours gave NaN or infinity
-        self.signal = self.noise = 0.0  # about the mean of each answer's scores
+        self.signal = self.noise = 0.0
         self.wanted: Counter[int] = Counter()  # answers of each class from the float model,
         self.kept: Counter[int] = Counter()  # and how many of them ours gave too
         self.labelled = self.correct = self.float_correct = 0
@@ -28,13 +44,9 @@ class Tally:
             actual = np.nan_to_num(actual, posinf=0, neginf=0)
         for channels in self.channels:
             channels.add(np.atleast_1d(expected), np.atleast_1d(actual))
-        error = np.subtract(actual, expected, dtype=np.float64)
-        axis = self.kind.axis if self.kind.name == "classes" else None
-        signal, noise = float(expected.var(axis, np.float64).mean()), float(np.square(error).mean())
-        if axis is not None:  # a shift of every score changes no answer
-            noise = float(error.var(axis).mean())
-            self.signal += signal
-            self.noise += noise
+        signal, noise = energies(expected, actual, self.kind)
+        self.signal += signal
+        self.noise += noise
         changed = 0.0 if self.kind.name == "values" else self._count(expected, actual, labels)
         return changed + noise / (noise + signal or 1)
 

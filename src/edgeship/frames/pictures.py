@@ -1,5 +1,6 @@
 """From a picture file to the values that a model takes."""
 
+import struct
 import warnings
 from functools import lru_cache
 from pathlib import Path
@@ -28,7 +29,7 @@ def decode(path: Path) -> Image.Image:
             return _rgb(picture, path)
     except (Image.DecompressionBombError, Image.DecompressionBombWarning) as error:
         raise too_large from error
-    except (OSError, ValueError, SyntaxError, EOFError, TypeError) as error:
+    except (OSError, ValueError, SyntaxError, EOFError, TypeError, struct.error) as error:
         reason = "it is in no format that we read" if isinstance(error, Image.UnidentifiedImageError) else error
         raise UserError(
             f"The picture {path} is unreadable: {reason}", "Remove it, or save it as PNG or JPEG."
