@@ -1,11 +1,13 @@
 """Whole models, through the importer and the quantiser."""
 
 import json
+from types import SimpleNamespace
 
 import numpy as np
 import onnx
 import onnx.parser
 import pytest
+from onnxruntime.quantization import QuantType, quantize_static
 from PIL import Image
 
 from edgeship.accuracy.gate import judge
@@ -18,7 +20,7 @@ from edgeship.targets.tflite import runner
 from edgeship.targets.tflite.backend import MODEL, convert
 from edgeship.targets.tflite.target import TFLite
 from support import zoo
-from support.project import Project
+from support.project import OWN, Project
 from support.tflite_layers import operators
 
 
@@ -149,3 +151,27 @@ def test_a_real_model_is_as_close_to_float_as_its_qdq_model(name, tmp_path):
     _, exact, qdq, got = through(zoo.model(name), photos, tmp_path, method="fast")
     assert judge(exact, got).sqnr_db > judge(exact, qdq).sqnr_db - 2
     assert not {"TRANSPOSE", "DEQUANTIZE"} & set(operators((tmp_path / MODEL).read_bytes()))
+
+
+def test_check_works_without_litert_and_run_names_the_extra(tmp_path):
+    project = Project(tmp_path / "project")
+    without = """import sys
+from importlib import metadata
+from edgeship.cli.main import main
+sys.modules["ai_edge_litert"] = None
+installed = metadata.version
+metadata.version = lambda name: installed("absent" if name == "ai-edge-litert" else name)
+sys.exit(main())"""
+    project.sh("python", "-c", without, "check", *OWN, "target=litert")
+    assert project.summary()["status"] == "checked"
+    assert '".[litert]"' in project.sh("python", "-c", without, "run", *OWN, "target=litert", ok=False)
+
+
+def test_a_model_quantised_elsewhere_keeps_its_scales(tmp_path):
+    project = Project(tmp_path / "project")
+    frames = iter([{"x": frame} for frame in np.random.default_rng(0).random((4, 1, 3, 16, 16), np.float32) * 2])
+    reader = SimpleNamespace(get_next=lambda: next(frames, None))
+    quantize_static(project / "model.onnx", project / "model.onnx", reader, activation_type=QuantType.QUInt8)
+    project.run("target=litert", "device=none")
+    [port] = json.loads((project / "out/bundle/manifest.json").read_text())["runtime"]["inputs"].values()
+    assert port["scale"] == pytest.approx(2 / 255, rel=0.01)
