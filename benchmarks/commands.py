@@ -15,9 +15,8 @@ from contextlib import contextmanager
 from os import environ
 from pathlib import Path
 
-from measure import BIN, Cost, arguments, table, timed
-
 from edgeship.demo import resnet
+from measure import BIN, Cost, arguments, table, timed
 
 PHOTOS = Path(resnet.__file__).with_name("photos")
 PNET = Path(__file__).resolve().parents[1] / "tests/fixtures/pnet.onnx"

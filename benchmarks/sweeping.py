@@ -10,6 +10,7 @@ import tempfile
 from pathlib import Path
 
 import numpy as np
+
 from classifiers import CALIBRATION, EVALUATION, tensors
 from measure import arguments, peer, table, timed
 

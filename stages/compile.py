@@ -38,7 +38,8 @@ def run(job: Job) -> None:
     built = target.build(
         Build(job.inputs["import"], job.inputs["quantize"], chosen, frames, preprocess, bundle, notes, names)
     )
-    size = sum(path.stat().st_size for path in bundle.rglob("*") if path.is_file())
+    shipped = (path for path in bundle.rglob("*") if path.relative_to(bundle).parts[0] != built.left_behind)
+    size = sum(path.stat().st_size for path in shipped if path.is_file())
     count = min(target.reference_frames, len(frames))
     seal(bundle, target, built, read_json(job.inputs["import"] / "io.json"), [frames[index] for index in range(count)])
     record = {

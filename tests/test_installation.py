@@ -7,6 +7,7 @@ import sys
 from contextlib import ExitStack
 
 import pytest
+
 from support.project import Project
 from support.system import ROOT, free_port, need, shell
 

@@ -44,6 +44,12 @@ def test_names_in_a_mapping_need_no_plus(composer):
     assert (config.evaluate.kinds, config.model.shape) == ({"a": "mask", "b": "values"}, {"left": [1, 3]})
 
 
+def test_one_composition_leaves_no_trace_in_the_next(composer, tmp_path):
+    points = composer.grid(["model.path=a.onnx,b.onnx", "preprocess=unit,inception", "frames.count=1,2"])
+    assert points[-1] == ["model.path=b.onnx", "preprocess=inception", "frames.count=2"]
+    assert [composer.compose(point) for point in points] == [Composer(tmp_path).compose(point) for point in points]
+
+
 def test_every_packaged_choice_composes(composer):
     for path in PACKAGED.glob("*/*.yaml"):
         assert isinstance(composer.compose([f"{path.parent.name}={path.stem}"]), Config)

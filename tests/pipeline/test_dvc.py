@@ -88,6 +88,6 @@ def test_published_sweep_points_are_cache_hits_for_a_colleague(project, tmp_path
     project.commit()
     project.sh("dvc", "push")
     clone = project.clone(tmp_path / "clone")
-    clone.sh("dvc", "pull")
+    clone.sh("dvc", "pull", "--allow-missing")
     clone.run(*grid)
     assert clone.bodies() == {} and len(clone.summary()["points"]) == 2

@@ -8,7 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from support.project import OWN, STAGES, Project, contents, picture, small_model
+from support.project import OWN, STAGES, Project, contents, picture
 from support.system import environment
 
 ONCE = dict.fromkeys(STAGES, 1)
@@ -91,14 +91,13 @@ def test_a_run_stopped_in_each_stage_goes_on_from_there(project, tmp_path, how):
 def test_bad_input_fails_with_cause_and_remedy_and_leaves_no_bundle(project):
     (project / "empty").mkdir()
     (project / "broken.onnx").write_bytes((project / "model.onnx").read_bytes()[:200])
-    small_model(project / "flat.onnx", size=0)
     (project / "out/bundle").mkdir(parents=True)
     (project / "out/bundle/mine.txt").write_text("mine")
     cases = {
         "frames.path=nowhere": "nowhere",
         "frames.path=empty": "empty",
         "model.path=broken.onnx": "broken.onnx",
-        "model.path=flat.onnx": "axis",
+        "model.shape=[1,3,0,16]": "axis",
         "preprocess=none": "preprocess",
         "frames.cuont=3": "frames.count",
         "evaluate.min_sqnr_db=99": "gate",

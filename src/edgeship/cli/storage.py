@@ -52,6 +52,8 @@ def publish(overrides: list[str], multirun: bool) -> int:
                 shutil.copytree(entry.folder, folder, dirs_exist_ok=True)
     dvc.track(store.project, folders)
     print(f"Published {len(folders)} results. To share them:\n  git add data/published && git commit && dvc push")
+    if not (store.project / "dvc.lock").exists():
+        print("As `dvc repro` has never run here, colleagues need `dvc pull --allow-missing`.")
     return 0
 
 

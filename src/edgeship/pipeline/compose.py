@@ -5,7 +5,7 @@ import importlib
 import pkgutil
 import re
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import Field, fields, is_dataclass
 from functools import cache
@@ -97,7 +97,7 @@ class Composer:
     def grid(self, overrides: list[str]) -> list[list[str]]:
         """The overrides of each point, as Hydra's own sweeper lists them."""
         with _plain_errors(overrides):
-            return BasicSweeper.split_arguments(_parsed(overrides), None)[0]
+            return list(map(_as_typed, BasicSweeper.split_arguments(_parsed(overrides), None)[0]))
 
     def constant(self, overrides: list[str]) -> list[str]:
         """A sweep's overrides with the first value of each that it varies, and without those that set up Hydra."""
@@ -113,7 +113,7 @@ class Composer:
         def job(composed: DictConfig) -> float:
             state = HydraConfig.get()
             sys.path += {str(project)} - set(sys.path)  # a launcher may have started another process
-            return point(_typed(composed, project), list(state.overrides.task), int(state.job.num))
+            return point(_typed(composed, project), _as_typed(state.overrides.task), int(state.job.num))
 
         quiet = ["hydra/job_logging=none", "hydra/hydra_logging=none", "hydra.output_subdir=null"]
         ours = [*quiet, f"hydra.sweep.dir={quoted(str(scratch))}"]
@@ -123,6 +123,12 @@ class Composer:
 
 def _parsed(overrides: list[str]) -> list[Override]:
     return list(map(_parse, for_hydra(overrides, _keys(), sweep=True)))
+
+
+def _as_typed(overrides: Iterable[str]) -> list[str]:
+    """Without the quotes that only Hydra needed, for the commands that we show."""
+    plain = {text: f"{text.partition('=')[0]}={_parse(text).value()}" for text in overrides}
+    return [bare if for_hydra([bare], _keys()) == [text] else text for text, bare in plain.items()]
 
 
 @cache

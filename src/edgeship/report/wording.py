@@ -30,7 +30,8 @@ def verdict(summary: dict[str, Any]) -> str:
     if evaluation is None:
         return "A bundle was made, but its accuracy was not measured."
     if not evaluation["passed"]:
-        return "The model misses the accuracy gate, and went on only because evaluate.gate=false."
+        missed = "The model misses the accuracy gate, and went on only because evaluate.gate=false."
+        return f"{missed} {summary['remaining'] or ''}".rstrip()
     if status == "prepared":
         return summary["remaining"]
     if status == "deployed":
@@ -53,7 +54,7 @@ def next_step(summary: dict[str, Any]) -> str:
     if summary["status"] == "prepared":
         return "Finish the compile on a machine that has the vendor's tools."
     if summary["status"] == "deployed":
-        return "Have your application load the device's `current` release."
+        return "Have your application load the device's current release."
     return "Run it as a single run, with device=ssh and device.host set for a board."
 
 

@@ -38,13 +38,13 @@ def build(target: Tidl, job: Build) -> Built:
             f"TI's compiler has yet to run: with the {plan['soc']} tools of release {target.release} and their "
             "Python, run `python3 bundle/handover/compile.py --tools DIR`, or set target.tools here."
         )
-        return Built(runtime, remaining, TOLERANCE, findings)
+        return Built(runtime, remaining, TOLERANCE, "handover", findings)
     shutil.copyfile(target.runner(), job.bundle / "runner.py")
     shutil.copyfile(job.bundle / compiler.PLAN, job.notes / "plan.json")
     findings += compiler.compile_bundle(toolchain, job.bundle, job.notes / LOG)
     shutil.rmtree(job.bundle / "handover")
     runtime["subgraphs"] = len(artifacts.subgraphs(job.bundle / "artifacts") or [])
-    return Built(runtime, None, TOLERANCE, findings)
+    return Built(runtime, None, TOLERANCE, "handover", findings)
 
 
 def _prepare(target: Tidl, job: Build) -> tuple[compiler.Plan, list[str]]:
