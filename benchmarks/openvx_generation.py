@@ -28,19 +28,20 @@ from support.openvx_run import bundled, errors, fill_weights, random_frames
 
 LIGHT = Path(onnx.__file__).parent / "backend/test/data/light"
 GENERATE = """
-import sys
+import sys, time
 from pathlib import Path
+from edgeship.graph.files import load
 from edgeship.targets.openvx.dialects import DIALECTS
 from edgeship.targets.openvx.project import write_project
 dialect, path, folder = DIALECTS[sys.argv[1]], Path(sys.argv[2]), Path(sys.argv[3])
+start = time.process_time()
 if path.name == "float.onnx":
-    from edgeship.graph.files import load
     model = load(path)
 else:
     from edgeship.graph.importer import import_file
     from edgeship.targets.openvx.constraints import profile
     model = import_file(path, profile(dialect))
-print(write_project(model, dialect, "float32", folder))
+print(write_project(model, dialect, "float32", folder), time.process_time() - start)
 """
 IMPORT = """
 import sys
@@ -53,7 +54,7 @@ save(import_file(sys.argv[2], OpenVx(vendor=sys.argv[1]).profile()), Path(sys.ar
 
 
 def generation(folder: Path) -> None:
-    rows: list[list[object]] = [["ResNet-50", "AMD's compiler (recorded)", "3,463", "", 90, "", 2.1, "", ""]]
+    rows: list[list[object]] = [["ResNet-50", "AMD's compiler (recorded)", "3,463", "", 90, "", "", 2.1, "", ""]]
     for title, name, vendors in (("ResNet-50", "resnet50", ("amd", "khronos")), ("VGG-19", "vgg19", ("amd",))):
         source, imported = folder / "source.onnx", folder / "float.onnx"
         # In processes of their own, because a child's peak memory is never less than its parent's.
@@ -65,11 +66,14 @@ def generation(folder: Path) -> None:
             lines = {file.name: file.read_text().count("\n") for file in out.iterdir() if file.suffix != ".bin"}
             module = next(count for file, count in lines.items() if file.startswith("annmodule.c"))
             weights_mb = (out / "weights.bin").stat().st_size / 2**20
-            costs = [last.cpu_seconds, whole.cpu_seconds, last.peak_mb / weights_mb, whole.peak_mb / weights_mb]
+            nodes, work = last.output.split()
+            costs = [last.cpu_seconds, float(work), whole.cpu_seconds]
+            costs += [last.peak_mb / weights_mb, whole.peak_mb / weights_mb]
             target = "mivisionx" if vendor == "amd" else "openvx"
-            rows.append([title, f"target={target}", module, sum(lines.values()), int(last.output), *costs])
+            rows.append([title, f"target={target}", module, sum(lines.values()), nodes, *costs])
     header = ["Model", "Generator", "Lines of annmodule", "Lines in all", "Nodes", "Generation, CPU s"]
-    header += ["From ONNX, CPU s", "Generation, peak memory / weights", "From ONNX, peak memory / weights"]
+    header += ["The same after imports", "From ONNX, CPU s"]
+    header += ["Generation, peak memory / weights", "From ONNX, peak memory / weights"]
     table("OpenVX code generation", header, rows)
 
 

@@ -152,3 +152,10 @@ def test_a_compiler_that_is_missing_or_fails_is_named(tmp_path):
         openvx.target("khronos", compiler="absent-gcc").build_key()
     with pytest.raises(UserError, match=r"(?s)could not build.*no-such-option"):
         small_bundle(openvx.target("khronos", compiler="cc -fno-such-option"), tmp_path)
+
+
+def test_the_program_holds_no_search_path_of_this_machine(tmp_path, monkeypatch):
+    monkeypatch.setenv("LD_RUN_PATH", str(tmp_path))
+    bundle = small_bundle(openvx.target("khronos"), tmp_path)
+    dynamic = shell(bundle, need("readelf"), "--dynamic", "bin/host/anntest").stdout
+    assert "libOpenVX" in dynamic and "PATH" not in dynamic

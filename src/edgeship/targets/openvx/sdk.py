@@ -91,7 +91,7 @@ class Sdk:
         done = subprocess.run(
             [*self._command(), *arguments],
             cwd=folder,
-            env=os.environ | {"LC_ALL": "C", "LD_RUN_PATH": ""},
+            env={name: value for name, value in os.environ.items() if name != "LD_RUN_PATH"} | {"LC_ALL": "C"},
             stdin=subprocess.DEVNULL,
             capture_output=True,
             text=True,
