@@ -33,8 +33,8 @@ def on_dask(settings: FlowSettings, store: Store) -> Iterator[Executor]:
             yield tasks.on(local, store)
     else:
         remote = Remote.of(store.project)
-        with DaskTaskRunner(address=settings.scheduler) as workers, ThreadPoolTaskRunner(settings.workers) as threads:
-            yield _without_shared_disk(workers, tasks.on(threads, store), remote, store)
+        with DaskTaskRunner(address=settings.scheduler) as workers, ThreadPoolTaskRunner[Any](settings.workers) as own:
+            yield _without_shared_disk(workers, tasks.on(own, store), remote, store)
 
 
 def _without_shared_disk(workers: TaskRunner[Any], here: Executor, remote: Remote, store: Store) -> Executor:

@@ -1,9 +1,10 @@
-"""The two deployments: edgeship/default runs one config, and edgeship/sweep a grid. Both run in the project's folder."""
+"""The deployments: edgeship/default runs one config, and edgeship/sweep a grid. Both run in the project's folder."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 from edgeship.flows import cluster, tasks
 from edgeship.flows.local import deploy_with_retries, finish
@@ -65,11 +66,12 @@ def _task_runner(settings: FlowSettings, store: Store) -> Iterator[Executor]:
         with cluster.on_dask(settings, store) as submit:
             yield submit
     else:
-        with ThreadPoolTaskRunner(settings.workers) as threads:
+        with ThreadPoolTaskRunner[Any](settings.workers) as threads:
             yield tasks.on(threads, store)
 
 
 def serve_deployments() -> None:
     tasks.require_api()
     by_module = EntrypointType.MODULE_PATH
-    serve(*(each.to_deployment(each.fn.__name__, entrypoint_type=by_module) for each in (default, sweep)))
+    both: list[Any] = [each.to_deployment(each.fn.__name__, entrypoint_type=by_module) for each in (default, sweep)]
+    serve(*both)

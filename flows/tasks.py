@@ -98,7 +98,7 @@ def on(runner: TaskRunner[Any], store: Store) -> Callable[[Work], Pending]:
 
 
 def run_as_tasks(run: Run, store: Store) -> dict[str, Any]:
-    with ThreadPoolTaskRunner(1) as thread:
+    with ThreadPoolTaskRunner[Any](1) as thread:
         return finish([run], store, on(thread, store), deploy_task)[0]
 
 
@@ -115,11 +115,12 @@ def _deploy(run: Run, store: Store) -> None:
 
 def deploy_task(run: Run, store: Store) -> None:
     settings = run.config.flow
-    _deploy.with_options(
+    retried: Any = _deploy.with_options(
         retries=settings.retries,
         retry_delay_seconds=settings.retry_delay_seconds,
         timeout_seconds=settings.time_limit_seconds or None,
-    )(quote(run), quote(store))
+    )
+    retried(quote(run), quote(store))  # quoted, or Prefect would copy them in its search for futures
 
 
 def publish(summary: dict[str, Any], text: str) -> None:

@@ -9,7 +9,7 @@ from edgeship.errors import UserError
 from edgeship.pipeline import dvc
 from edgeship.pipeline.compose import Composer
 from edgeship.pipeline.run import Run, kept_failure
-from edgeship.pipeline.store import Recipe, Store, entry_name
+from edgeship.pipeline.store import Entry, Recipe, Store, entry_name
 from edgeship.pipeline.work import prepare
 from edgeship.report.terminal import columns
 from edgeship.stages.order import new_run
@@ -35,7 +35,8 @@ def gc(days: float, everything: bool) -> int:
 
 def publish(overrides: list[str], multirun: bool) -> int:
     store = Store(Path.cwd())
-    composer, entries = Composer(store.project), {}
+    composer = Composer(store.project)
+    entries: dict[str, Entry] = {}
     with store.in_use():
         for point in composer.grid(overrides) if multirun else [overrides]:
             run = new_run(composer.compose(point), point)
@@ -48,7 +49,7 @@ def publish(overrides: list[str], multirun: bool) -> int:
             entries |= {entry_name(entry.recipe): entry for entry in run.entries.values()}
         folders = [store.data / "published" / name for name in entries]
         for folder, entry in zip(folders, entries.values()):
-            if folder != entry.folder:
+            if folder != entry.folder:  # it may be one that was pulled
                 shutil.copytree(entry.folder, folder, dirs_exist_ok=True)
     dvc.track(store.project, folders)
     print(f"Published {len(folders)} results. To share them:\n  git add data/published && git commit && dvc push")

@@ -49,7 +49,7 @@ def track(project: Path, folders: list[Path]) -> None:
 
 @dataclass(frozen=True)
 class Remote:
-    """A project's default remote. Each exchange uses a private repository, as the project's allows one user at a time."""
+    """A project's default remote. Each exchange has a private repository: the project's takes one user at a time."""
 
     settings: dict[str, Any]
     private: frozenset[str] = frozenset()  # keys set outside the project's shared config, where passwords belong

@@ -56,7 +56,7 @@ def _read(module: str) -> tuple[str, list[str]]:
 
 
 def _imports(code: str, package: str) -> list[str]:
-    names = []
+    names: list[str] = []
     for origin, listed in IMPORT.findall(code):
         items = re.findall(r"(?:^|[,(])\s*([\w.]+)", re.sub(r"#.*", "", listed))
         if origin.startswith("."):

@@ -48,7 +48,8 @@ def graph(nodes: list[Node], rewritten: list[dict[str, Any]]) -> Markup:
         note = f" rewritten: {rules[node['name']]}" if node["name"] in rules else ""
         longest = max(longest, len(node["op"] + detail + note))
         lines.append(
-            f'<g id="n{index}"><circle class="{colour(node)}" cx="{x}" cy="{y:g}" r="5"/><text x="{left}" y="{y + 4:g}">'
+            f'<g id="n{index}"><circle class="{colour(node)}" cx="{x}" cy="{y:g}" r="5"/>'
+            f'<text x="{left}" y="{y + 4:g}">'
             f'<tspan class="op">{escape(node["op"])}</tspan>{escape(detail)}<tspan class="note">{escape(note)}</tspan>'
             "</text></g>"
         )
