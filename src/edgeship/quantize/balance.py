@@ -39,7 +39,7 @@ class Activations:
                 gain = gains.get(name(value), 0) if value in group.sources else 0
                 rows.append(np.broadcast_arrays(index, links.numbers[value], *ends, gain))
         self.owners, self.numbers, high, low, gain = map(np.concatenate, zip(*rows))
-        self.ends = np.maximum([high, low], 0, dtype=np.float64) ** POWER
+        self.ends = np.clip([high, low], 0, 1e20, dtype=np.float64) ** POWER
         self.gains = gain / (12 * 255**2)
 
     def noise(self, factors: np.ndarray, up: np.ndarray, down: np.ndarray) -> np.ndarray:

@@ -1,7 +1,7 @@
 """All that is learnt from the frames, and the QDQ model that follows from it."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import onnx_ir as ir
 
@@ -18,7 +18,7 @@ from edgeship.quantize.percentile import percentiles
 from edgeship.quantize.placement import Group, Placement, unlike_outputs, windows
 from edgeship.quantize.prepare import prepare
 from edgeship.quantize.ranges import extremes, least_noise
-from edgeship.quantize.rounding import Limits, Rounded, nearest
+from edgeship.quantize.rounding import Limits, Rounded, clipped_peak, nearest
 from edgeship.quantize.schemes import Scheme
 from edgeship.quantize.sensitivity import Sensitivity, measure
 from edgeship.quantize.settings import QuantizeSettings
@@ -29,6 +29,7 @@ from edgeship.quantize.workers import Workers
 from edgeship.quantize.writer import Writer
 
 DEBUG = None
+IDLE = 0.01
 
 
 @dataclass
@@ -118,6 +119,7 @@ class Calibration:
         stream = Stream(writer, self.frames, observed.sampled_frames, self.workers)
 
         def rounded(layer: Layer, limits: Limits) -> Rounded:
+            limits = self._with_clipping(layer, limits)
             if samples := observed.samples.get(name(layer.node)):
                 targets = samples.values.reshape(layer.outputs, -1)
                 return solve(layer, limits, stream.patches(layer, samples.positions), targets, self.workers)
@@ -127,3 +129,17 @@ class Calibration:
         for node in track(self.model.graph, "Quantising layers", len(self.model.graph)):
             writer.write(node, rounded)
         return writer.finish(), grids
+
+    def _with_clipping(self, layer: Layer, limits: Limits) -> Limits:
+        if not self.effort or limits.per_channel(layer) or limits.bits > 8:
+            return limits
+        gains, variances = (
+            self.sensitivity.gains.get(name(layer.result)),
+            self.sensitivity.variances.get(name(layer.source)),
+        )
+        if gains is None or variances is None or len(variances) != layer.inputs:
+            return limits
+        # A channel that was idle on the probed frames need not be idle on others.
+        return replace(
+            limits, peak=clipped_peak(layer, limits, gains + gains.mean() * IDLE, variances + variances.mean() * IDLE)
+        )

@@ -44,9 +44,6 @@ class Links:
         for node in graph:
             if not self._link(node):
                 self._pin(*node.inputs, *node.outputs)
-        for value in values:
-            if any(reader.graph is not graph for reader in value.consumers()):  # read inside an If or a Loop
-                self._pin(value)
         pairs = np.concatenate(self._pairs, 1)
         links = coo_array((np.ones(pairs.shape[1]), tuple(pairs)), (ends[-1], ends[-1]))
         self.count, merged = connected_components(links, directed=False)

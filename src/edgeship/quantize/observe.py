@@ -10,7 +10,7 @@ import numpy as np
 import onnx_ir as ir
 
 from edgeship.errors import UserError
-from edgeship.graph.nodes import shape, sole_reader
+from edgeship.graph.nodes import attribute, shape, sole_reader
 from edgeship.graph.runtime import Feed
 from edgeship.progress import track
 from edgeship.quantize.grid import Range
@@ -21,6 +21,7 @@ from edgeship.quantize.tensors import Channels, activations, name
 from edgeship.quantize.workers import Workers
 
 REDUCTIONS = ("ReduceMin", "ReduceMax", "ReduceMean")
+SOFTMAX_DEPTH = 8.0
 SLOTS = 64  # further frames share a slot with earlier ones, so that memory does not grow with their number
 HELD_BYTES = 400 << 20  # for the 8-bit activations of the frames on which layers are solved
 ANSWER_VALUES = 25_000_000
@@ -46,7 +47,7 @@ class Seen:
         return Seen(self.low * factors, self.high * factors, self.mean * factors)
 
     def within(self, window: Range) -> Seen:
-        return Seen(np.clip(self.low, *window), np.clip(self.high, *window), self.mean)
+        return Seen(np.clip(self.low, *window), np.clip(self.high, *window), np.clip(self.mean, *window))
 
 
 @dataclass
@@ -72,6 +73,8 @@ def observe(model: ir.Model, frames: Sequence[Feed], workers: Workers, solved_fr
     measured = [value for value in values if value not in clamped and value not in copies]
     reductions = zip(*(_reductions(sketch, value, channels) for value in measured))
     summaries = [sketch.op("Concat", *parts, axis=0) for parts in reductions]
+    softened = [value for value in measured if (reader := sole_reader(value)) and reader.op_type == "Softmax"]
+    summaries += [_softmax_floor(sketch, value) for value in softened]
     chosen = _sampled_frames(values, len(frames), solved_frames) if solved_frames else []
     layers = layers_of(graph) if solved_frames else []
     samples = _empty_samples(layers, len(chosen))
@@ -97,14 +100,16 @@ def observe(model: ir.Model, frames: Sequence[Feed], workers: Workers, solved_fr
     ends = np.cumsum([channels.count(value) for value in measured])
     lows = np.full((min(len(frames), SLOTS), ends[-1]), np.inf, np.float32)
     highs, total = -lows, np.zeros(ends[-1])
+    floors = np.full(len(softened), np.inf)
     results = workers.each(look, range(len(frames)))
-    for index, (low, high, mean) in enumerate(track(results, "Measuring ranges", len(frames))):
+    for index, (low, high, mean, *floor) in enumerate(track(results, "Measuring ranges", len(frames))):
         np.minimum(lows[index % SLOTS], low, out=lows[index % SLOTS])
         np.maximum(highs[index % SLOTS], high, out=highs[index % SLOTS])
         total += mean
+        np.minimum(floors, floor, out=floors)
     means = (total / len(frames)).astype(np.float32)
     parts = (np.split(table, ends[:-1], -1) for table in (lows, highs, means))
-    window = windows(graph)
+    window = windows(graph) | {value: (floor, np.inf) for value, floor in zip(softened, floors.tolist())}
     seen = {name(value): _checked(value, Seen(*rows).within(window[value])) for value, *rows in zip(measured, *parts)}
     for value in reversed(clamped):
         seen[name(value)] = seen[name(clamped[value])]
@@ -127,6 +132,13 @@ def _reductions(sketch: Sketch, value: ir.Value, channels: Channels) -> list[str
     return [
         sketch.op("Reshape", part, [count]) if part else sketch.constant(np.zeros(count)) for part in (low, high, mean)
     ]
+
+
+def _softmax_floor(sketch: Sketch, value: ir.Value) -> str:
+    """Values far below their row's largest count for nothing, which spares the range an attention mask's -1e9."""
+    axis = attribute(value.consumers()[0], "axis", -1)
+    lowest_top = sketch.op("ReduceMin", sketch.op("ReduceMax", value, [axis]), keepdims=0)
+    return sketch.op("Sub", lowest_top, SOFTMAX_DEPTH + np.log(shape(value)[axis]))
 
 
 def _checked(value: ir.Value, seen: Seen) -> Seen:

@@ -15,6 +15,7 @@ from edgeship.quantize.tensors import name
 COHERENCE = 16  # clipped neighbours err in one direction, so their errors add up instead of cancelling
 CAUTION = 0.5
 LEAST = 0.25
+SCORE_ROOM = 4.0
 PER_OCTAVE = 12
 STRETCHES = 2 ** (1.5 - np.arange(5 * PER_OCTAVE) / PER_OCTAVE)  # of the range seen
 UNSEEN = ((1.0, 0.8), (3.0, 0.2))  # an exponential tail as two points: distance in its scale, and share
@@ -58,15 +59,19 @@ def least_noise(
         return form.grid(low, high)
     if not rounding or any(name(value) not in measured.gains for value in group.sources):
         # Scores come after what was measured, and calibration frames need not hold the highest.
-        return form.grid(*((bottom, top) if np.isfinite(bounds).all() else (low, high)))
+        room = SCORE_ROOM if np.isfinite(bounds).all() else 1
+        return form.grid(max(low * room, bottom), min(high * room, top) * (_margin(group, form) if room > 1 else 1))
+    heads = [measured.heads[name(value)] for value in group.members if name(value) in measured.heads]
+    if any(heads):
+        return form.grid(max(low - np.log(SCORE_ROOM), bottom), min(high + 2 * np.log(SCORE_ROOM), top))
     sides = []
-    stored = _constant_range(group)
+    kept = (low, high) if heads else _constant_range(group)  # an output's peaks are what it is read for
     for sign, reach, limit in ((-1, -low, abs(bottom)), (1, high, abs(top))):
         if rests(reach, limit):
             sides.append((np.array([reach * _margin(group, form)]), np.zeros(1)))
             continue
         costs = [_clipping(value, sign, seen[name(value)], measured, reach, limit) for value in group.sources]
-        ends = np.maximum(np.minimum(reach * STRETCHES, limit), sign * stored[sign > 0])
+        ends = np.maximum(np.minimum(reach * STRETCHES, limit), sign * kept[sign > 0])
         sides.append((ends, np.sum(costs, 0)))
     (lows, below), (highs, above) = sides
     steps = form.steps(-lows[:, None], highs)

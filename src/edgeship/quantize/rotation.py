@@ -52,7 +52,7 @@ def _region(start: ir.Value, channels: Channels) -> Region:
         region.values[value] = None
         producer = value.producer()
         for node, edge in [(producer, region.writers), *((reader, region.readers) for reader in value.consumers())]:
-            if node is not None and node.graph is start.graph and _carries(node, channels):
+            if node is not None and _carries(node, channels):
                 region.inside[node] = None
                 pending += [joined for joined in (*node.inputs, *node.outputs) if joined and is_activation(joined)]
             elif node is not None:

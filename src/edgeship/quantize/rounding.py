@@ -8,6 +8,8 @@ from edgeship.quantize.grid import step
 from edgeship.quantize.layers import Layer
 from edgeship.quantize.schemes import Scheme
 
+SHRINKS = 2 ** (-np.arange(17) / 8)
+CLIPPING_COST = 2.0  # rounding errors can be made up for more fully than clipping can
 ROUNDED_BIAS_ROOM = 0.5  # the correction moves a bias a little, and the products are added on top of it
 
 
@@ -25,6 +27,7 @@ class Limits:
     scheme: Scheme
     input_scale: float
     bits: int = 8
+    peak: float = np.inf  # larger weights are clipped
 
     @property
     def largest(self) -> int:
@@ -42,10 +45,24 @@ class Limits:
     def scales(self, layer: Layer, peaks: np.ndarray) -> np.ndarray:
         """A bias is stored in steps of the input's scale times the weights', so tiny weights get a coarser one."""
         for_bias = np.abs(layer.bias()) / (self.input_scale * self.largest_bias * ROUNDED_BIAS_ROOM)
-        least = np.maximum(peaks.ravel() / self.largest, for_bias)
+        least = np.maximum(np.minimum(peaks.ravel(), self.peak) / self.largest, for_bias)
         # An empty channel's own scale would be too fine to hold its bias once that is corrected.
         least = np.maximum(least, least.max() * 2.0**-16 or 1)
         return step(least if self.per_channel(layer) else least.max(), self.scheme)
+
+
+def clipped_peak(layer: Layer, limits: Limits, gains: np.ndarray, variances: np.ndarray) -> float:
+    """For weights that share one scale: the limit at which clipping the largest costs what the finer step saves."""
+    sizes = np.abs(layer.weights())
+    gains, variances = gains.reshape(layer.groups, -1), variances.reshape(layer.groups, -1)
+    peaks = sizes.max() * SHRINKS
+    steps = step(peaks / limits.largest, limits.scheme).astype(np.float64)
+    far = np.flatnonzero(sizes > peaks[-1])
+    group, output, source, _ = np.unravel_index(far, sizes.shape)
+    weights, large = gains[group, output] * variances[group, source], sizes.ravel()[far]
+    clipping = [weights @ np.maximum(large - limit, 0) ** 2 for limit in steps * limits.largest]
+    rounding = steps**2 / 12 * layer.taps * (gains.sum(1) @ variances.sum(1))
+    return float(peaks[np.argmin(rounding + CLIPPING_COST * np.array(clipping))])
 
 
 def matrix(layer: Layer) -> np.ndarray:
@@ -66,7 +83,7 @@ def nearest(layer: Layer, limits: Limits, input_means: np.ndarray | None = None)
     weights = matrix(layer)
     scales = limits.scales(layer, row_peaks(weights))
     steps = weights / by_row(scales, layer)
-    integers = np.rint(steps)
+    integers = np.rint(steps).clip(-limits.largest, limits.largest)
     bias = layer.bias()
     if input_means is not None and layer.has_bias:
         patch = np.outer(input_means, layer.coverage).astype(np.float32).reshape(layer.groups, -1, 1)

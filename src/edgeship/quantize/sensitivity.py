@@ -38,6 +38,7 @@ AFTER_HEADS = (
 class Sensitivity:
     """By tensor. Noise at the outputs is given as a share of their power."""
 
+    heads: dict[str, bool] = field(default_factory=dict)  # the last tensors measured, and whether they become scores
     gains: dict[str, np.ndarray] = field(default_factory=dict)  # by channel, for unit noise at every position
     peak_gains: dict[str, np.ndarray] = field(default_factory=dict)  # the same, had no position been clamped
     variances: dict[str, np.ndarray] = field(default_factory=dict)  # by channel, of the tensors that layers read
@@ -57,8 +58,12 @@ def measure(
     """Coherence is measured for the tensors in `clipped`."""
     graph, found = model.graph, Sensitivity()
     channels, sketch, window = Channels(graph), traced(model), windows(graph)
+    found.heads = {name(head): scored for head, scored in heads(graph).items()}
     seeds = {head: sketch.fresh("seed") for head in heads(graph)}
-    gradients = _gradients(sketch, graph, seeds)
+    weighted = {
+        head: _favouring_scores(sketch, head, seed) if found.heads[name(head)] else seed for head, seed in seeds.items()
+    }
+    gradients = _gradients(sketch, graph, weighted)
     if not gradients:
         return found
     cuts = {
@@ -113,19 +118,31 @@ def _clipping(sketch: Sketch, value: ir.Value, gradient: str, sign: int, cut: np
     return sketch.op("Mul", effect, effect)
 
 
-def heads(graph: ir.Graph) -> list[ir.Value]:
-    """The tensors that the outputs are made from: one for each part of an output."""
+def heads(graph: ir.Graph) -> dict[ir.Value, bool]:
+    """The tensors that the outputs are made from, one for each part of an output, and whether they become scores."""
     found: dict[ir.Value, bool] = {}
-    pending: list[ir.Value | None] = list(graph.outputs)
+    visited: set[ir.Value] = set()
+    pending: list[tuple[ir.Value | None, bool]] = [(value, False) for value in graph.outputs]
     while pending:
-        value = pending.pop()
-        if value is None or value in found or value.const_value is not None:
+        value, scored = pending.pop()
+        if value is None or value in visited or value.const_value is not None:
             continue
+        visited.add(value)
         node = value.producer()
-        found[value] = is_activation(value) and (node is None or node.op_type not in AFTER_HEADS)
-        if node is not None and not found[value]:
-            pending += node.inputs
-    return [value for value, is_head in found.items() if is_head]
+        if is_activation(value) and (node is None or node.op_type not in AFTER_HEADS):
+            found[value] = scored
+        elif node is not None:
+            pending += [(source, scored or node.op_type == "Sigmoid") for source in node.inputs]
+    return found
+
+
+def _favouring_scores(sketch: Sketch, head: ir.Value, seed: str) -> str:
+    """Half the weight goes to the few positions at which a detector's score is in doubt."""
+    score = sketch.op("Sigmoid", head)
+    slope = sketch.op("Mul", score, sketch.op("Sub", 1.0, score))
+    power = sketch.op("Mul", slope, slope)
+    share = sketch.op("Div", power, sketch.op("Add", sketch.op("ReduceMean", power), 1e-12))
+    return sketch.op("Mul", seed, sketch.op("Sqrt", sketch.op("Mul", sketch.op("Add", share, 1.0), 0.5)))
 
 
 def _gradients(sketch: Sketch, graph: ir.Graph, seeds: dict[ir.Value, str]) -> dict[ir.Value, str]:

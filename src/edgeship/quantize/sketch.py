@@ -63,7 +63,7 @@ class Sketch:
             name = pending.pop()
             if name not in known and name in self._makers and self._makers[name] not in found:
                 found.add(self._makers[name])
-                pending += reads(self.nodes[self._makers[name]])
+                pending += self.nodes[self._makers[name]].input
         return [self.nodes[index] for index in sorted(found)]
 
     def model(self, nodes: Sequence[onnx.NodeProto], inputs: Declared, outputs: Sequence[str]) -> onnx.ModelProto:
@@ -80,7 +80,7 @@ class Sketch:
         return model
 
     def constants_read(self, nodes: Sequence[onnx.NodeProto], outputs: Sequence[str]) -> list[str]:
-        names = dict.fromkeys([*(name for node in nodes for name in reads(node)), *outputs])
+        names = dict.fromkeys([*(name for node in nodes for name in node.input), *outputs])
         return [name for name in names if name in self.constants or name in self.source.graph.initializers]
 
     def array(self, name: str) -> np.ndarray:
@@ -95,7 +95,7 @@ class Sketch:
     ) -> onnxruntime.InferenceSession:
         """On one thread, so that sums are taken in one order. Frames run side by side instead."""
         nodes = self.needed(outputs, given or ())
-        read = {name for node in nodes for name in reads(node)} | set(outputs)
+        read = {name for node in nodes for name in node.input} | set(outputs)
         inputs = {name: kind for name, kind in {**self.inputs(), **(given or {})}.items() if name in read}
         return session(self.model(nodes, inputs, outputs).SerializeToString(), optimise=optimise, threads=1)
 
@@ -128,12 +128,6 @@ def by_channel(sketch: Sketch, reduction: str, tensor: Operand, sizes: tuple[int
     if after > 1:
         tensor = sketch.op(reduction, sketch.op("Reshape", tensor, [count, after]), [1])
     return sketch.op("Reshape", tensor, [count])
-
-
-def reads(node: onnx.NodeProto) -> list[str]:
-    """Its inputs, and whatever the branches of an If or a Loop read."""
-    bodies = [attribute.g for attribute in node.attribute if attribute.type == onnx.AttributeProto.GRAPH]
-    return [*node.input, *(name for body in bodies for inner in body.node for name in reads(inner))]
 
 
 def feed_for(runner: onnxruntime.InferenceSession, tensors: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:

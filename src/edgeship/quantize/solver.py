@@ -16,7 +16,7 @@ BLOCK = 800  # inputs solved together; the cost grows with this, and the gain ha
 BATCH = 64  # inputs whose rounding errors are passed on in one product
 PIECE_VALUES = 1 << 21
 POOL, SHARP = 0.5, 1
-RIDGE = 0.01  # of the inputs' mean variance, when samples are plentiful
+RIDGE = 0.001  # of the inputs' mean variance, when samples are plentiful
 SCARCITY = 1.0  # more ridge for each input per sample
 
 
@@ -56,7 +56,7 @@ def _fit(
         moments = part @ part.swapaxes(1, 2)
         diagonal = np.einsum("gii->gi", moments)
         # The floor is the rounding noise of one step: it keeps constant inputs from taking up any correction.
-        diagonal += diagonal.mean(1, keepdims=True) * (RIDGE + SCARCITY * scarcity) + samples / 12
+        diagonal += diagonal.mean(1, keepdims=True) * (RIDGE + SCARCITY * scarcity**2) + samples / 12
         factor, correction = _regress(moments, part, residual)
         rounded = _round_in_turn(steps[:, :, block].swapaxes(1, 2) + correction, factor, largest).swapaxes(1, 2)
         if block is not blocks[-1]:

@@ -125,6 +125,7 @@ class Writer:
 
     def _operand(self, node: ir.Node, index: int, array: np.ndarray) -> str:
         result = self.placement.stored(node.outputs[0])
+        array = self._within_reach(node, array, self.grids[result])
         if node.inputs[index] in self.placement.group[result].constants:
             grid = self.grids[result]
         else:
@@ -136,6 +137,14 @@ class Writer:
         if node.op_type == "Div" and index == 1:  # never round a divisor to zero
             integers = grid.integers(np.sign(array) * np.maximum(np.abs(array), grid.scale))
         return self._dequantised(f"{node.name}/operand", integers, np.array(grid.scale, np.float32), grid.zero)
+
+    def _within_reach(self, node: ir.Node, array: np.ndarray, result: Grid) -> np.ndarray:
+        """Beyond this a constant, such as a mask's minus infinity, only saturates the result."""
+        low, high = result.range
+        if node.op_type in ("Where", "Min", "Max"):
+            return array.clip(low, high)
+        others = [self.grids[value].range for value in node.inputs if value in self.grids]
+        return array.clip(low - others[0][1], high - others[0][0]) if node.op_type == "Add" and others else array
 
     def _bits(self, node: ir.Node) -> int:
         grid = self.grids.get(self.placement.stored(node.outputs[0]))

@@ -1,0 +1,103 @@
+"""Equalising leaves the float model's answers alone, and saves what plain ranges lose."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from edgeship.graph.files import load
+from edgeship.quantize.observe import observe
+from edgeship.quantize.schemes import SCHEMES
+from edgeship.quantize.sensitivity import measure
+from edgeship.quantize.workers import Workers
+from edgeship.targets.tflite.constraints import PROFILES
+from edgeship.targets.tidl.constraints import profile
+from support.quantising import build, noise, quantised
+from support.quantising_cases import CASES, UNEVEN, case
+
+UNEVEN_CASES = [name for name, (_, body, _) in CASES.items() if body.startswith("a = Conv(x, w1")]
+STEPS = [
+    "{b} = Relu({a})",
+    "{b} = HardSwish({a})",
+    "{b}_g = Sigmoid({a})\n{b} = Mul({b}_g, {a})",
+    "{b} = Conv({a}, mix)",
+    "{b} = Add({a}, {earlier})",
+    "{b} = Mul({a}, {earlier})",
+    "{b} = Sub(offset, {a})",
+    "{b} = Mul({a}, offset)",
+    "{b} = Transpose<perm=[0,2,1,3]>({a})",
+    "{b} = Softmax<axis=1>({a})",
+    "{b} = LayerNormalization({a}, gain)",
+    "{b} = MatMul({a}, square)",
+    "{b}_m = ReduceMean({a}, channel)\n{b} = Add({a}, {b}_m)",
+    "{b}_c = Concat<axis=1>({a}, {earlier})\n{b} = Slice({b}_c, three, eleven, channel)",
+    "{b}_p = Pad({a}, shift)\n{b} = Relu({b}_p)",
+]
+
+
+@pytest.mark.parametrize("name", UNEVEN_CASES)
+def test_uneven_channels_survive_where_plain_ranges_lose_them(tmp_path, name):
+    model, scheme = case(tmp_path, name), SCHEMES["per_tensor"]
+    plain = quantised(tmp_path, model, scheme, method="minmax").sqnr()
+    assert quantised(tmp_path, model, scheme, method="fast").sqnr() > plain + 10
+
+
+@given(
+    st.lists(st.tuples(st.sampled_from(STEPS), st.integers(0, 5)), min_size=1, max_size=6),
+    st.sampled_from(list(SCHEMES)),
+)
+def test_any_chain_keeps_its_float_answers(tmp_path_factory, steps, scheme):
+    lines = [
+        step.format(a=f"t{at}", b=f"t{at + 1}", earlier=f"t{back % (at + 1)}") for at, (step, back) in enumerate(steps)
+    ]
+    body = "\n".join(["t0 = Conv(x, first)", *lines, f"y = Conv(t{len(steps)}, mix)"])
+    first = np.random.default_rng(0).standard_normal((8, 3, 1, 1)) * UNEVEN.reshape(-1, 1, 1, 1)
+    sizes = {"mix": (8, 8, 1, 1), "offset": (8, 1, 1), "gain": (8,), "square": (8, 8)}
+    indices = {"channel": [1], "three": [3], "eleven": [11], "shift": [0, 1, 0, 0, 0, -1, 0, 0]}
+    folder = tmp_path_factory.mktemp("chain")
+    model = build(folder, "(float[1,3,8,8] x) => (float y)", body, first=first, **sizes, **indices)
+    assert quantised(folder, model, SCHEMES[scheme], frames=4).sqnr("equalised") > 70
+
+
+def test_only_the_gates_that_matter_are_split(tmp_path):
+    body = "a = Conv(x, w1)\nb = HardSwish(a)\nc = Conv(b, w2)\nd = HardSwish(c)\ny = Conv(d, even)"
+    _, _, constants = CASES["hardswish"]
+    even = np.eye(4)[..., None, None]
+    w2 = np.tile(np.sign(constants["w2"][:1]), (4, 1, 1, 1)) / UNEVEN.reshape(1, -1, 1, 1)  # four equal channels
+    model = build(tmp_path, "(float[1,3,20,20] x) => (float y)", body, w1=constants["w1"], w2=w2, even=even)
+    assert quantised(tmp_path, model).record["split_gates"] == ["n_b"]
+    assert quantised(tmp_path, model, replace(SCHEMES["per_channel"], splits_gates=False)).record["split_gates"] == []
+
+
+@pytest.mark.parametrize("name", ["hardswish", "silu", "excite"])
+def test_the_layers_that_are_added_suit_every_target(tmp_path, name):
+    quantised(tmp_path, case(tmp_path, name), SCHEMES["per_tensor"])
+    for target in (*PROFILES.values(), profile("tda4vm", "11_00"), profile("am68a", "11_00")):
+        assert [node.name for node in load(tmp_path / "equalised.onnx").graph if target.refusal(node)] == []
+
+
+def test_a_transformers_stream_loses_its_spike(tmp_path):
+    model = case(tmp_path, "transformer")
+    plain = quantised(tmp_path, model, SCHEMES["per_channel"]).record["ranges"]["r2"]
+    assert np.ptp(quantised(tmp_path, model).record["ranges"]["r2"]) < np.ptp(plain) / 1.5
+
+
+def test_sensitivity_is_the_noise_that_really_arrives(tmp_path):
+    body = "a = Conv(x, w1)\nr = Relu(a)\nd = Conv<group=2, pads=[1,1,1,1]>(r, w2)\nt = Tanh(d)\ny = Conv<strides=[2,2]>(t, w3)"
+    small = np.random.default_rng(0).standard_normal((4, 2, 3, 3)) / 10
+    model = build(tmp_path, "(float[1,3,24,24] x) => (float y)", body, w1=(4, 3, 1, 1), w2=small, w3=(4, 4, 3, 3))
+    frames = noise(model, 32)
+    with Workers(model.graph) as workers:
+        seen = observe(model, frames, workers, 0).seen
+        gains = measure(model, frames, seen, workers, 32).gains
+    result = quantised(tmp_path, model, held_out=frames)
+    (clean,) = result.answers("float")
+    ratios = []
+    for channel in range(3):
+        nudges = [other["x"] * (np.arange(3) == channel)[:, None, None] / 100 for other in noise(model, 32, seed=2)]
+        result.held_out = [{"x": frame["x"] + nudge} for frame, nudge in zip(frames, nudges)]
+        arrived = np.mean((result.answers("float")[0] - clean) ** 2) * 100**2
+        ratios.append(gains["x"][channel] / gains["y"].sum() / arrived)
+    assert ratios == pytest.approx([1] * 3, rel=0.15)

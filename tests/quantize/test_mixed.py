@@ -1,0 +1,43 @@
+"""16 bits go to the layers that need them, and only when 8 bits miss the gate."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+from edgeship.accuracy.settings import Thresholds
+from support.quantising import PER_CHANNEL, assert_pure_int8, build, quantised
+
+WITH_16 = replace(PER_CHANNEL, has_16_bits=True)
+
+
+@pytest.fixture
+def fragile(tmp_path):
+    """Two small layers pass the signal on top of a large offset, between two large layers that are harmless."""
+    body = "a = Conv(x, w1)\nlifted = Conv(a, same, up)\nback = Conv(lifted, same, down)\ny = Conv(back, w2)"
+    small = {"same": np.eye(4)[..., None, None], "up": np.full(4, 3000.0), "down": np.full(4, -3000.0)}
+    return build(tmp_path, "(float[1,8,12,12] x) => (float y)", body, w1=(4, 8, 3, 3), w2=(8, 4, 3, 3), **small)
+
+
+def test_the_fewest_macs_that_pass_are_promoted(tmp_path, fragile):
+    result = quantised(tmp_path, fragile, WITH_16, mixed=True)
+    assert result.record["mixed"]["layers"] == ["n_lifted", "n_back"]
+    assert result.record["sixteen_bit"] == ["n_lifted"]
+    assert result.record["mixed"]["share_of_macs"] < 0.1
+    assert result.record["mixed"]["sqnr_db_before"] < 10 < 30 < result.sqnr(optimise=True)
+
+
+@pytest.mark.parametrize(
+    ("scheme", "settings"),
+    [
+        (WITH_16, {"mixed": False}),
+        (PER_CHANNEL, {"mixed": True}),
+        (WITH_16, {"mixed": True, "mixed_budget": 0.01}),
+        (WITH_16, {"mixed": True, "thresholds": Thresholds(min_sqnr_db=-5)}),
+    ],
+    ids=["forbidden", "the target has none", "over budget", "8 bits pass"],
+)
+def test_otherwise_everything_keeps_8_bits(tmp_path, fragile, scheme, settings):
+    result = quantised(tmp_path, fragile, scheme, **settings)
+    assert result.record["sixteen_bit"] == []
+    assert_pure_int8(result.proto(), scheme)
