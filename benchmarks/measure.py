@@ -5,7 +5,6 @@ import os
 import subprocess
 import sys
 import tempfile
-import time
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -13,6 +12,14 @@ import edgeship  # noqa: F401  (turns telemetry off, for the peers too)
 
 BIN = Path(sys.executable).parent
 PEERS = Path(os.environ.get("EDGESHIP_PEERS", Path.home() / ".cache" / "edgeship-peers"))
+# A child's peak memory starts at its parent's size, so a small process does the starting and the measuring.
+LAUNCHER = """
+import os, sys, time
+start = time.perf_counter()
+child = os.posix_spawnp(sys.argv[1], sys.argv[1:], os.environ, file_actions=[(os.POSIX_SPAWN_DUP2, 2, 1)])
+_, status, usage = os.wait4(child, 0)
+print(status, time.perf_counter() - start, usage.ru_utime + usage.ru_stime, usage.ru_maxrss)
+"""
 
 
 @dataclass(frozen=True)
@@ -35,16 +42,14 @@ def timed(*command: object, folder: Path | None = None, check: bool = True, **en
     environment = os.environ | {"PATH": f"{BIN}{os.pathsep}{os.environ['PATH']}"} | env
     environment.pop("PYTHONDONTWRITEBYTECODE", None)
     with tempfile.TemporaryFile("w+") as log:
-        start = time.perf_counter()
-        child = subprocess.Popen(list(map(str, command)), cwd=folder, env=environment, stdout=log, stderr=log)
-        _, status, usage = os.wait4(child.pid, 0)
-        seconds = time.perf_counter() - start
-        child.returncode = os.waitstatus_to_exitcode(status)
+        launcher = [sys.executable, "-ISc", LAUNCHER, *map(str, command)]
+        report = subprocess.run(launcher, cwd=folder, env=environment, stdout=subprocess.PIPE, stderr=log).stdout
         log.seek(0)
         output = log.read()
-    if check and child.returncode:
+    status, seconds, cpu_seconds, peak_kb = map(float, report.split() or [1, 0, 0, 0])
+    if check and status:
         raise SystemExit(f"{command} failed:\n{output}")
-    return Cost(seconds, usage.ru_utime + usage.ru_stime, usage.ru_maxrss / 1024, output)
+    return Cost(seconds, cpu_seconds, peak_kb / 1024, output)
 
 
 def peer(name: str, *requirements: str, python: str = sys.executable) -> Path:
