@@ -26,6 +26,9 @@ MASK = np.zeros((3, 1, 64, 64), np.int64)
 MASK[:, :, :8, :8] = np.arange(1, 4).reshape(3, 1, 1, 1)
 PIXELS = RANDOM.integers(1, 255, (3, 1, 16, 16), np.uint8)
 MASKED = np.where(LOGITS < -4, -np.inf, LOGITS)
+FEATURES = grid(RANDOM.normal(0, 1, (3, 1, 32, 16, 16)), 0.03)
+STILL_SCENE = grid(DEPTH[:1] + RANDOM.normal(0, 0.1, DEPTH.shape), 0.01)
+NOTHING_FOUND = grid(RANDOM.random((3, 1, 400, 1)) ** 20 / 50, 1 / 255)
 SINGLE = np.float32([[0.98], [0.99], [0.98]])
 
 
@@ -46,6 +49,8 @@ HONEST = {
     "a row of a mask's edge": (changed(MASK, np.s_[:, :, 7], 0), MASK),
     "a step on pixels": (jitter(PIXELS, 1), PIXELS),
     "infinities in the same places": (jitter(MASKED, 0.08), MASKED),
+    "a step on frames that are alike": (jitter(STILL_SCENE, 0.01), STILL_SCENE),
+    "a step on scores that are all low": (np.abs(jitter(NOTHING_FOUND, 1 / 255)), NOTHING_FOUND),
     "a step on a single score": (SINGLE + np.float32(1 / 256), SINGLE),
 }
 WRONG = {
@@ -55,6 +60,11 @@ WRONG = {
     "a wrong zero point": (LOGITS + 0.5, LOGITS),
     "one wrong frame": (changed(LOGITS, 2, LOGITS[1]), LOGITS),
     "the input ignored": (BOXES[[0, 0, 0]], BOXES),
+    "the frame before, in a still scene": (jitter(STILL_SCENE, 0.01)[[0, 0, 1]], STILL_SCENE),
+    "the winning logit lost": (changed(PEAKED, (0, 0, 0), 0), PEAKED),
+    "a channel never written": (changed(FEATURES, np.s_[:, :, 31], 0), FEATURES),
+    "a row never written": (changed(FEATURES, np.s_[..., 15, :], 0), FEATURES),
+    "a detection from nowhere": (changed(NOTHING_FOUND, (0, 0, 0), 0.6), NOTHING_FOUND),
     "one NaN": (changed(LOGITS, (0, 0, 0), np.nan), LOGITS),
     "one infinity": (changed(LOGITS, (0, 0, 0), np.inf), LOGITS),
     "infinities lost": (LOGITS, MASKED),
@@ -95,14 +105,19 @@ def test_logits_that_are_small_by_chance_are_not_judged_by_themselves():
         (LOGITS, 0.05, {}, 0.05),
         (LOGITS, 0.05, {"sqnr_db": 60}, 0.05),
         (LOGITS, 0.05, {"sqnr_db": 20}, 0.15),
-        (LOGITS, 0.05, {"sqnr_db": -1e300}, 0.5),
+        (LOGITS, 0.05, {"sqnr_db": 8}, 0.5),
+        (LOGITS, 0.05, {"sqnr_db": 3}, 0.05),
+        (LOGITS, 0.05, {"sqnr_db": -1e300}, 0.05),
+        (MASK, 0.05, {"mask_agreement": 0.2}, 0.05),
         (LOGITS, 0.001, {"sqnr_db": 20}, 0.01),
         (MASK, 0.05, {"sqnr_db": 10}, 0.05),
         (MASK, 0.05, {"mask_agreement": 0.9}, 0.15),
     ],
 )
-def test_the_tolerance_follows_the_models_own_noise_within_bounds(output, stated, metrics, expected):
-    assert tolerance_for(output, {"tolerance": stated, "evaluation": {"metrics": metrics}}) == pytest.approx(expected)
+def test_the_tolerance_follows_the_outputs_own_noise_within_bounds(output, stated, metrics, expected):
+    outputs = {"y": metrics, "noisier": {"sqnr_db": 11, "mask_agreement": 0.8}}
+    manifest = {"tolerance": stated, "evaluation": {"outputs": outputs}}
+    assert tolerance_for("y", output, manifest) == pytest.approx(expected)
 
 
 @given(st.integers(-30, 30))

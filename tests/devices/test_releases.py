@@ -59,7 +59,7 @@ def test_records_are_bounded(tmp_path, monkeypatch):
     place = shelf.Shelf(tmp_path)
     place.prepare()
     for number in range(30):
-        place.keep_record(f"{number:016x}", {})
+        place.keep_record(f"r{number:016x}", {})
     assert len(list(place.records.iterdir())) == 10
 
 
@@ -134,7 +134,7 @@ def test_deployments_do_not_interleave(device, tmp_path):
     assert live_gain(device.root) == float(runs[-1])
 
 
-@pytest.mark.parametrize("name", ["current", "releases/0123456789abcdef/data", "edgeship.json"])
+@pytest.mark.parametrize("name", ["current", "releases/r0123456789abcdef/data", "edgeship.json"])
 def test_a_folder_that_is_not_ours_is_left_alone(device, name):
     (device.root / name).parent.mkdir(parents=True)
     (device.root / name).write_text("precious")
@@ -153,7 +153,7 @@ def test_modules_in_the_project_folder_do_not_reach_the_agent(device, tmp_path, 
 def test_faults_that_precede_any_host(tmp_path):
     cases = [
         (bundle(tmp_path, 1, remaining="Run the vendor's compiler."), "local", "prepared.*vendor's compiler"),
-        (tmp_path / "nowhere", "local", "Cannot read"),
+        (tmp_path / "nowhere", "local", "no folder with a manifest"),
         (bundle(tmp_path, 2), "ssh", "needs a host"),
         (tmp_path / "bundle-2", "none", "names no device"),
     ]

@@ -11,7 +11,7 @@ from edgeship.pipeline.config import Config
 
 def releases(config: Config) -> int:
     results = rollout.releases(config.device, Path.cwd())
-    for result in filter(_succeeded, results):
+    for result in _succeeded(results):
         emulated = ", emulated: its timings are not a board's" if result["emulated"] else ""
         print(f"{result['host']}: {result['root']} ({result['machine']}{emulated})")
         older = (entry for entry in result["releases"] if not entry["current"])
@@ -26,8 +26,11 @@ def releases(config: Config) -> int:
 
 def rollback(config: Config) -> int:
     results = rollout.rollback(config.device, Path.cwd())
-    for result in filter(_succeeded, results):
+    done = _succeeded(results)
+    for result in done:
         print(f"{result['host']}: release {result['release']} is current")
+    if 0 < len(done) < len(results):  # the same command again would undo it on the canary
+        print(f"To finish this rollback, run it again with device.rollback_to={done[0]['release']}")
     return _exit_code(results)
 
 
@@ -39,8 +42,8 @@ def _details(entry: dict[str, Any]) -> str:
     return f"{uploaded}  {entry['target']}  {entry['size_mb']:.1f} MB{latency}"
 
 
-def _succeeded(result: rollout.Result) -> bool:
-    return result["ok"]
+def _succeeded(results: list[rollout.Result]) -> list[rollout.Result]:
+    return [result for result in results if result["ok"]]
 
 
 def _exit_code(results: list[rollout.Result]) -> int:

@@ -31,6 +31,8 @@ CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 class Bundle:
     def __init__(self, folder: Path) -> None:
         self.folder = folder
+        if not (folder / "manifest.json").is_file():
+            raise UserError(f"{folder} is no folder with a manifest.json", "Give a run's bundle, such as out/bundle.")
         try:
             with (folder / "manifest.json").open("rb") as file:
                 self.raw = file.read(LARGEST + 1)
@@ -43,11 +45,14 @@ class Bundle:
             raise UserError(cause, remedy) from None
         self.release = release_id(self.raw)
 
-    def send(self, device: Connection) -> None:
-        """Refuses a mismatch before it copies anything."""
+    def check(self) -> None:
         for name, digest in self.manifest["files"].items():
             if sha256(self.folder / name) != digest:
-                raise Refused(f"{self.folder / name} was changed after the bundle was made. Make the bundle again.")
+                raise UserError(f"{self.folder / name} was changed after the bundle was made", "Make the bundle again.")
+
+    def send(self, device: Connection) -> None:
+        """Refuses a mismatch before it copies anything."""
+        self.check()
         device.ask("make_room", size=sum(self.sizes.values()) + len(self.raw))
         device.ask("accept", runner=(self.folder / "runner.py").read_text("utf-8"), manifest=self.manifest)
         device.ask("upload", self._chunks(), text=self.raw.decode(), sizes=self.sizes)
@@ -168,9 +173,10 @@ def _together(hosts: list[str], visit: Visit, settings: DeviceSettings, project:
             with connect(host, settings, project) as device:
                 result |= device.ask("describe")
                 visit(device, result)
-        except Refused as refusal:
+        except (Refused, UserError) as refusal:
             # It may quote the device, which must not get to drive the user's terminal.
-            return result | {"error": CONTROL.sub("", str(refusal)), "transient": refusal.transient}
+            transient = isinstance(refusal, Refused) and refusal.transient
+            return result | {"error": CONTROL.sub("", str(refusal)), "transient": transient}
         return result | {"ok": True}
 
     if len(hosts) < 2:

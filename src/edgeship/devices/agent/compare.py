@@ -7,6 +7,7 @@ checks are for the faults that an average hides.
 
 from __future__ import annotations
 
+from itertools import permutations
 from typing import Any
 
 import numpy as np
@@ -17,6 +18,7 @@ FINEST_GRID = 64  # a quantisation step is believed only if the range holds at l
 SMALL_PART = 1 / 16  # channels below this share of the largest value are also judged by themselves
 SHARED_GRID = 32  # on the large channels' int8 grid, the small ones have no more values than this
 REROUNDING = 1.5  # two independent errors of one size are sqrt(2) times that apart
+LOPSIDED = 4  # times as many values side with another frame as with their own; by chance it is 1
 WIDEST = 10  # times the target's own tolerance
 UNRECOGNISABLE = 0.7  # an output that is all zeros, or noise, scores 1 or more
 
@@ -25,13 +27,15 @@ class Mismatch(Exception):
     """Completes the sentence "Output 'x' ..."."""
 
 
-def tolerance_for(expected: np.ndarray, manifest: dict[str, Any]) -> float:
-    """The target's tolerance, or what quantisation cost this model on held-out frames if that is more."""
-    metrics = (manifest.get("evaluation") or {}).get("metrics", {})
+def tolerance_for(name: str, expected: np.ndarray, manifest: dict[str, Any]) -> float:
+    """The target's tolerance, or what quantisation cost this output on held-out frames if that is more."""
+    metrics = (manifest.get("evaluation") or {}).get("outputs", {}).get(name, {})
     if _holds_labels(expected):
         noise = 1 - metrics.get("mask_agreement", 1)
     else:
         noise = 10 ** (-max(metrics.get("sqnr_db", np.inf), 0) / 20)
+    if REROUNDING * noise > UNRECOGNISABLE:  # a collapse is not rounding noise, and excuses nothing
+        return manifest["tolerance"]
     return min(max(manifest["tolerance"], REROUNDING * noise), WIDEST * manifest["tolerance"])
 
 
@@ -72,9 +76,12 @@ def _number_error(found: np.ndarray, expected: np.ndarray, tolerance: float) -> 
         raise Mismatch("differs from the reference in its NaN or infinite values")
     found, expected = (np.where(finite, values, 0).astype(np.float64) for values in (found, expected))
     error = _relative(found, expected)
-    if error > tolerance:
+    if error == 0 or error > tolerance:
         return error
     _check_small_channels(found, expected)
+    _check_blanks(found, expected)
+    _check_scores(found, expected)
+    _check_order(found, expected)
     # Rounding scatters values. It does not shift or stretch them all, as a wrong scale or zero point does.
     drift = max(abs(found.mean() - expected.mean()), abs(found.std() - expected.std())) / (expected.std() or np.inf)
     if expected[0].size >= MANY and min(error, drift) > tolerance / 2:
@@ -95,10 +102,40 @@ def _check_small_channels(found: np.ndarray, expected: np.ndarray) -> None:
             raise Mismatch(f"is wrong in its channels of small values, along axis {axis - 1}")
 
 
+def _check_blanks(found: np.ndarray, expected: np.ndarray) -> None:
+    """A channel or a strip that was never written is a small share of the whole."""
+    for axis in range(1, expected.ndim):
+        got, wanted = (np.moveaxis(values, axis, 0).reshape(values.shape[axis], -1) for values in (found, expected))
+        lost = np.sqrt(np.mean((got - wanted) ** 2, axis=1)) > UNRECOGNISABLE * expected.std()
+        for index in np.flatnonzero(lost & (np.ptp(got, axis=1) == 0)):
+            if len(np.unique(wanted[index])) > FEW:
+                raise Mismatch(f"holds one value throughout place {index} of axis {axis - 1}")
+
+
+def _check_scores(found: np.ndarray, expected: np.ndarray) -> None:
+    """Among a thousand scores, the one that is the answer weighs little in an average."""
+    is_vector = FEW <= expected[0].size == max(expected.shape[1:], default=0)
+    if is_vector and np.abs(found - expected).max() > _span(expected) / 2 > 0:
+        raise Mismatch("has a score that is off by more than half the range of all")
+
+
+def _check_order(found: np.ndarray, expected: np.ndarray) -> None:
+    """A fixed camera's frames are so alike that a stale buffer would be within the tolerance."""
+    for own, other in permutations(range(min(len(found), FEW)), 2):
+        lead = np.abs(found[own] - expected[own]) - np.abs(found[own] - expected[other])
+        if np.count_nonzero(lead > 0) >= max(MANY, LOPSIDED * np.count_nonzero(lead < 0)):
+            raise Mismatch(f"gives frame {own} the answer of frame {other}")
+
+
+def _span(values: np.ndarray) -> float:
+    """Frames with nothing to detect use only the lowest few steps of a probability's range."""
+    return 1.0 if values.min() >= 0 and values.max() <= 1 else float(np.ptp(values))
+
+
 def _relative(found: np.ndarray, expected: np.ndarray) -> float:
     """RMS error beyond one quantisation step, over the reference's RMS spread."""
     levels = np.unique(expected)
-    step = min(np.diff(levels).min(), (levels[-1] - levels[0]) / FINEST_GRID) if len(levels) > 1 else 0.0
+    step = min(np.diff(levels).min(), _span(levels) / FINEST_GRID) if len(levels) > 1 else 0.0
     excess = np.maximum(np.abs(found - expected) - step, 0).reshape(len(expected), -1)
     few = expected[0].size < FEW or len(levels) == 1
     spread = np.sqrt(np.mean(expected**2)) if few else expected.std()

@@ -11,12 +11,12 @@ from edgeship.devices.agent.wire import Refused
 
 FORMAT = 1
 LARGEST = 16 << 20
-RELEASE_ID = re.compile(r"[0-9a-f]{16}")
+RELEASE_ID = re.compile(r"r[0-9a-f]{16}")  # the letter keeps Hydra and YAML from reading one as a number
 
 
 def release_id(raw: bytes) -> str:
     """The manifest holds every other file's hash, so its own names the whole bundle."""
-    return hashlib.sha256(raw).hexdigest()[:16]
+    return "r" + hashlib.sha256(raw).hexdigest()[:16]
 
 
 def reference(role: str, position: int) -> str:
@@ -58,7 +58,11 @@ def _is_tensor(tensor: Any) -> bool:
 
 
 def _is_evaluation(evaluation: Any) -> bool:
-    metrics = evaluation.get("metrics", {}) if isinstance(evaluation, dict) else None
+    outputs = evaluation.get("outputs", {}) if isinstance(evaluation, dict) else None
+    return isinstance(outputs, dict) and all(map(_is_metrics, outputs.values()))
+
+
+def _is_metrics(metrics: Any) -> bool:
     used = ("sqnr_db", "mask_agreement")
     return isinstance(metrics, dict) and all(_within(metrics.get(name, 0), -1e6, 1e6) for name in used)
 

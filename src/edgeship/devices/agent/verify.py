@@ -93,7 +93,7 @@ def _worst_error(answers: list[dict[str, Any]], references: dict[str, Any], mani
             if any(name not in answer for answer in answers):
                 raise Mismatch("is missing")
             found = np.stack([answer[name] for answer in answers])
-            worst = max(worst, distance(found, expected, tolerance_for(expected, manifest)))
+            worst = max(worst, distance(found, expected, tolerance_for(name, expected, manifest)))
         except Mismatch as mismatch:
             raise Refused(
                 f"The device computes wrong outputs: '{name}' {mismatch}. "
