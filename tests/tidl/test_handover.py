@@ -3,10 +3,14 @@ import onnx
 import pytest
 from onnx import numpy_helper
 
+from edgeship.accuracy.settings import Thresholds
 from edgeship.errors import UserError
 from edgeship.graph.files import load
+from edgeship.quantize.quantizer import quantize
+from edgeship.quantize.settings import QuantizeSettings
 from edgeship.targets.tidl import opset, proof, qdq
 from edgeship.targets.tidl.handover import hand_over
+from edgeship.targets.tidl.ranges import sixteen_bit_layers
 from edgeship.targets.tidl.target import Tidl
 from support import graphs, ti_tools
 from support.ti_cases import CASES, SAME
@@ -116,6 +120,17 @@ def test_a_float_model_carries_the_ranges_and_the_16_bit_layers(tmp_path, target
     assert options.get("advanced_options:output_feature_16bit_names_list") == ("r1,c2" if record else None)
 
 
+@pytest.mark.parametrize(("outputs", "weights"), [([], "r1,r2"), (["n_r1"], "r2")])
+def test_layers_with_16_bits_only_in_their_weights_are_listed_too(tmp_path, outputs, weights):
+    record = {"sixteen_bit": outputs, "mixed": {"layers": ["n_c0", "n_c1"]}}
+    work = ti_tools.job(tmp_path, ti_tools.chain(tmp_path), target := Tidl("am68a"), **record)
+    target.build(work)
+    options = ti_tools.plan(work)["options"]
+    assert options["advanced_options:prequantized_model"] == 0
+    assert options["advanced_options:params_16bit_names_list"] == weights
+    assert f'params16bitNamesList = "{weights}"' in (work.bundle / "handover/import.cfg").read_text()
+
+
 @pytest.mark.parametrize("release", ["09_02", "10_01", "11_00"])
 @pytest.mark.parametrize("case", ["batch_norm", "tokens"])
 def test_layers_that_the_quantiser_replaces_are_still_accepted(tmp_path, case, release):
@@ -124,12 +139,14 @@ def test_layers_that_the_quantiser_replaces_are_still_accepted(tmp_path, case, r
     assert layers and not any(map(target.profile().refusal, layers))
 
 
-@pytest.mark.parametrize(("soc", "reported"), [("am62a", True), ("am68a", False)])
-def test_a_16_bit_layer_that_the_soc_lacks_is_reported(tmp_path, soc, reported):
+@pytest.mark.parametrize(("soc", "widened"), [("am62a", False), ("am67a", False), ("am68a", True)])
+def test_a_conv_transpose_gets_16_bits_only_where_the_soc_has_them(tmp_path, soc, widened):
     signature = "(float[1,4,6,8] x) => (float[1,4,12,16] y)"
     source = graphs.write(tmp_path, signature, "y = ConvTranspose<strides=[2,2]>(x, w)", w=(4, 4, 2, 2))
-    work = ti_tools.job(tmp_path, source, target := Tidl(soc), sixteen_bit=["n_y"])
-    assert ("on Arm: n_y" in " ".join(target.build(work).findings)) == reported
+    work = ti_tools.job(tmp_path, source, target := Tidl(soc))
+    settings, beyond_8_bits = QuantizeSettings(method="minmax", mixed_budget=1), Thresholds(min_sqnr_db=55)
+    done = quantize(load(work.imported / "float.onnx"), work.calibration, target.scheme(None), settings, beyond_8_bits)
+    assert sixteen_bit_layers(done.record) == ({"n_y"} if widened else set())
 
 
 def test_qdq_is_refused_where_it_cannot_be_had(tmp_path):

@@ -71,7 +71,7 @@ class Session:
         quantised = any(node.op_type == "QuantizeLinear" for node in nodes)
         assert quantised == self.options.get("advanced_options:prequantized_model", 0)
         denied = set(filter(None, self.options.get("deny_list:layer_name", "").split(",")))
-        wide = set(filter(None, self.options.get("advanced_options:output_feature_16bit_names_list", "").split(",")))
+        wide = {name for key, names in self.options.items() if "16bit_names" in key for name in names.split(",")}
         assert denied <= {node.name for node in nodes} and wide <= {name for node in nodes for name in node.output}
         groups = [[]]
         for index, node in enumerate(nodes):

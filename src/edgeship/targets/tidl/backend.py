@@ -16,7 +16,7 @@ from edgeship.graph.files import load
 from edgeship.graph.rewrites.apply import rewrite_refused
 from edgeship.quantize.schemes import Scheme
 from edgeship.targets.base import Build, Built
-from edgeship.targets.tidl import importer_config, package, qdq, runner
+from edgeship.targets.tidl import importer_config, package, qdq, ranges, runner
 from edgeship.targets.tidl.handover import HandOver, hand_over
 from edgeship.targets.tidl.options import in_full
 from edgeship.targets.tidl.portable import artifacts, compile, compiler
@@ -70,9 +70,6 @@ def _prepare(target: Tidl, job: Build) -> tuple[compiler.Plan, list[str]]:
         equalised = job.quantized / "equalised.onnx"
         model = load(equalised if equalised.exists() else job.imported / "float.onnx")
     refused = [] if ready_made else _newly_refused(target, model, imported, mend=bool(obstacle))
-    if target.soc().small:  # its matrix unit has no 16-bit ConvTranspose
-        wide = (node for node in model.graph if node.name in record["sixteen_bit"])
-        refused += [str(node.name) for node in wide if node.op_type == "ConvTranspose"]
     given = hand_over(model, target.release, imported["graph"], carried, job.calibration[0])
     in_float = [layer for layer in given.layers if layer in tail]
     plan = _plan(target, job, given, imported, in_float, as_qdq=not obstacle) | {"output_spans": spans}
@@ -90,7 +87,7 @@ def _prepare(target: Tidl, job: Build) -> tuple[compiler.Plan, list[str]]:
 def _obstacle_to_qdq(target: Tidl, scheme: Scheme | None, record: dict[str, Any]) -> str | None:
     if scheme is None:
         return "edgeship did not quantise the model"
-    if record["sixteen_bit"]:
+    if ranges.sixteen_bit_layers(record):
         return "TIDL's QDQ import has no 16-bit layers"
     if not target.soc().per_channel and not scheme.power_of_two:
         return f"{target.name} takes QDQ models only with power-of-two scales"
@@ -167,6 +164,8 @@ def _options(target: Tidl, job: Build, given: HandOver, as_qdq: bool) -> dict[st
         options |= {"activation_clipping": 0, "weight_clipping": 0, "bias_calibration": 1}
     if given.sixteen_bit:
         options["output_feature_16bit_names_list"] = ",".join(given.sixteen_bit)
+    if given.sixteen_bit_weights:
+        options["params_16bit_names_list"] = ",".join(given.sixteen_bit_weights)
     return options | target.options
 
 

@@ -24,6 +24,7 @@ class HandOver:
     data: bytes
     layers: dict[str, list[str]]  # an imported node: the nodes that stand for it here, its own first
     sixteen_bit: list[str]  # tensors
+    sixteen_bit_weights: list[str]  # the tensors of the layers that have 16 bits only in their weights
 
 
 def hand_over(
@@ -31,9 +32,8 @@ def hand_over(
 ) -> HandOver:
     """`model` is edited. `carried` is the quantiser's record, if a float model has to carry it."""
     graph = model.graph
-    wide: list[str] = []
+    wide, wide_weights = ranges.sixteen_bit_tensors(graph, carried) if carried else ([], [])
     if carried:
-        wide = [str(value.name) for value in ranges.sixteen_bit_tensors(graph, set(carried["sixteen_bit"]))]
         ranges.add_clips(graph, carried["ranges"], {node["name"] for node in imported if node["subgraph"] is None})
     # Proved node by node: in a whole QDQ model, a difference in the last bit can tip a rounding.
     spell_out(graph, release)
@@ -57,6 +57,7 @@ def hand_over(
         data,
         {layer: [str(node.name) for node in nodes] for layer, nodes in layers.items()},
         [renamed.get(name, name) for name in wide],
+        [renamed.get(name, name) for name in wide_weights],
     )
 
 

@@ -20,6 +20,10 @@ CALIBRATION_BITS = {
     "bias_calibration": 4,
     "channel_wise_quantization": 8,
 }
+WIDE_LISTS = {
+    "output_feature_16bit_names_list": "outputFeature16bitNamesList",
+    "params_16bit_names_list": "params16bitNamesList",
+}
 UINT8, INT8, FLOAT = 0, 1, 6
 HEADER = """\
 # For tidl_model_import.out, which wants every path in full. `python3 handover/compile.py --tools DIR --standalone`
@@ -49,8 +53,7 @@ def write(bundle: Path, plan: Plan, graph: ir.Graph, frames: FrameSet, recipes: 
         "perfSimTool": '"$TIDL_TOOLS_PATH/ti_cnnperfsim.out"',
         "graphVizTool": '"$TIDL_TOOLS_PATH/tidl_graphVisualiser.out"',
     }
-    if wide := options.get("output_feature_16bit_names_list"):
-        keys["outputFeature16bitNamesList"] = f'"{wide}"'
+    keys |= {key: f'"{options[option]}"' for option, key in WIDE_LISTS.items() if option in options}
     # The importer reads a picture as three planes, and its own normalisation would be a layer without Q/DQ scales.
     recipe = recipes[0] if len(recipes) == 1 and sizes[0][:4] == (1, 1, 1, 3) else None
     if recipe and recipe["layout"] == "nchw" and not options["prequantized_model"]:

@@ -3,7 +3,8 @@
 TIDL merges a Clip into the layer before it, and calibrates on what comes out. So a range rides on a Clip.
 """
 
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
+from typing import Any
 
 import numpy as np
 import onnx_ir as ir
@@ -12,14 +13,28 @@ from edgeship.graph.edit import Builder, attributes_of, set_input
 from edgeship.graph.nodes import constant, operand, sole_reader
 
 ACTIVATIONS = ("Relu", "Clip")
+WEIGHTED = ("Conv", "ConvTranspose", "Gemm", "MatMul")
 # After any other layer, a Clip would be a layer of its own. Their ranges follow from their inputs'.
 MERGES_A_CLIP = ("Conv", "ConvTranspose", "Gemm", "MatMul", "BatchNormalization", "Add", "Sub", "Mul", "Div")
 
 
-def sixteen_bit_tensors(graph: ir.Graph, nodes: Collection[str]) -> list[ir.Value]:
+def sixteen_bit_layers(record: dict[str, Any]) -> set[str]:
+    """The nodes with 16 bits in their input, their weights or their output, from the quantiser's record."""
+    return {*record["sixteen_bit"], *(record.get("mixed") or {}).get("layers", [])}
+
+
+def sixteen_bit_tensors(graph: ir.Graph, record: dict[str, Any]) -> tuple[list[str], list[str]]:
+    """The layers with 16-bit outputs, and the others with 16-bit weights, as TIDL names them."""
+    layers = sixteen_bit_layers(record)
+    outputs = _named(node for node in graph if node.name in record["sixteen_bit"])
+    weights = _named(node for node in graph if node.name in layers and node.op_type in WEIGHTED)
+    return outputs, [name for name in weights if name not in outputs]
+
+
+def _named(nodes: Iterable[ir.Node]) -> list[str]:
     """TIDL names a layer after the last tensor of the nodes that it merged."""
-    tensors = [value for node in graph if node.name in nodes for value in node.outputs]
-    return list(dict.fromkeys((_activation_after(value) or value) for value in tensors))
+    tensors = (_activation_after(value) or value for node in nodes for value in node.outputs)
+    return list(dict.fromkeys(str(value.name) for value in tensors))
 
 
 def add_clips(graph: ir.Graph, ranges: dict[str, list[float]], on_arm: Collection[str]) -> None:

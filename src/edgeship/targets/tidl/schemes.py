@@ -33,6 +33,7 @@ def schemes_of(soc: Soc) -> list[Scheme]:
             symmetric_inputs=True,
             per_tensor_ops=PER_TENSOR_WEIGHTS,
             activation_products="symmetric",
+            narrow_ops=("ConvTranspose",) if soc.small else (),
         )
         for scheme in schemes
     ]

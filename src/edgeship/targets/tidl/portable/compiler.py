@@ -95,14 +95,19 @@ def _search(toolchain: Toolchain, work: Path, plan: Plan) -> str:
     return f"The cause is node {named}. With that on Arm the model compiles: set target.deny={deny}"
 
 
-def _partition_differences(plan: Plan, bundle: Path) -> list[str]:
+def partition(plan: Plan, bundle: Path) -> tuple[int, set[str]]:
+    """How many subgraphs TI's compiler made, and the layers in them."""
     groups = artifacts.subgraphs(bundle / "artifacts") or []
     indices = {index for group in groups for index in group}
     taken = {name for index, name in enumerate(plan["nodes"]) if index in indices}
-    offloaded = {layer for layer, nodes in plan["layers"].items() if nodes[0] in taken}
+    return len(groups), {layer for layer, nodes in plan["layers"].items() if nodes[0] in taken}
+
+
+def _partition_differences(plan: Plan, bundle: Path) -> list[str]:
+    subgraphs, offloaded = partition(plan, bundle)
     differences = []
-    if len(groups) != plan["subgraphs"]:
-        differences.append(f"TI's compiler made {len(groups)} subgraphs where edgeship expected {plan['subgraphs']}.")
+    if subgraphs != plan["subgraphs"]:
+        differences.append(f"TI's compiler made {subgraphs} subgraphs where edgeship expected {plan['subgraphs']}.")
     for verb, names in (
         ("left on Arm", [layer for layer in plan["layers"] if layer not in offloaded and layer not in plan["on_arm"]]),
         ("offloaded", [layer for layer in plan["on_arm"] if layer in offloaded]),
