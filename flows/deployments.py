@@ -6,15 +6,15 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from edgeship.flows import cluster, tasks
+from edgeship.flows import cluster, results, tasks
 from edgeship.flows.local import deploy_with_retries, finish
-from edgeship.flows.results import begin_sweep, end_sweep, point_config
 from edgeship.stages.order import new_run
 from prefect import flow, get_run_logger, serve
 from prefect.task_runners import ThreadPoolTaskRunner
 from prefect.types.entrypoint import EntrypointType
 
 from edgeship import cores
+from edgeship.errors import UserError
 from edgeship.pipeline.compose import Composer
 from edgeship.pipeline.config import FlowSettings
 from edgeship.pipeline.overrides import compose_without_code, refuse_indirection
@@ -28,9 +28,10 @@ from edgeship.report.terminal import run_text, sweep_text
 def default(overrides: list[str] | None = None) -> None:
     """Every stage of one config. `overrides` are what `edgeship run` takes."""
     overrides, store = overrides or [], Store(Path.cwd())
-    run = new_run(compose_without_code(overrides, Composer(store.project).compose), overrides)
-    store.begin_run()
-    summary = tasks.run_as_tasks(run, store)
+    with results.leaving_failure(overrides, store.project):
+        run = new_run(compose_without_code(overrides, Composer(store.project).compose), overrides)
+        store.begin_run()
+        summary = tasks.run_as_tasks(run, store)
     get_run_logger().info("%s", text := run_text(summary))
     tasks.publish(summary, text)
 
@@ -39,24 +40,34 @@ def default(overrides: list[str] | None = None) -> None:
 def sweep(overrides: list[str] | None = None) -> None:
     """A grid as one flow, with a task for each distinct stage that is not cached. `overrides` are a multirun's."""
     overrides, store = overrides or [], Store(Path.cwd())
+    with results.leaving_failure(overrides, store.project):
+        table = _sweep(overrides, store)
+    get_run_logger().info("%s", text := sweep_text(table))
+    tasks.publish(table, text)
+
+
+def _sweep(overrides: list[str], store: Store) -> results.Summary:
     refuse_indirection(overrides)
     composer = Composer(store.project)
+    shared = compose_without_code(overrides, composer.shared)
     points = composer.grid(overrides)
-    configs = [compose_without_code(point, composer.compose) for point in points]
-    out, settings = Path(configs[0].out), configs[0].flow
-    begin_sweep(out)
+    results.begin_sweep(shared, ["-m", *overrides])
     store.begin_run()
-    runs = [new_run(point_config(config, out, n), points[n], trial=True) for n, config in enumerate(configs)]
-    with _task_runner(settings, store) as submit:
+    runs = []
+    for number, point in enumerate(points):
+        try:
+            config = results.point_config(compose_without_code(point, composer.compose), shared, number)
+            runs.append(new_run(config, point, trial=True))
+        except UserError as error:
+            results.leave_refused_point(results.point_out(shared, number), error, point)
+    with _task_runner(shared.flow, store) as submit:
 
         def start(work: Work) -> Pending:
             entry = store.find_or_adopt(work.recipe)
             return partial(Done, entry, cached=True, seconds=0.0) if entry else submit(work)
 
         finish(runs, store, start, deploy_with_retries)
-    table = end_sweep(configs[0], store)
-    get_run_logger().info("%s", text := sweep_text(table))
-    tasks.publish(table, text)
+    return results.end_sweep(shared)
 
 
 @contextmanager

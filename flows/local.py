@@ -10,11 +10,10 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from edgeship.flows.results import leave_results
+from edgeship.flows.results import check_out, leave_results
 from edgeship.stages import deploy
 
 from edgeship.errors import UserError
-from edgeship.pipeline.folder import check_usable
 from edgeship.pipeline.run import Executor, Run, walk
 from edgeship.pipeline.store import Store
 from edgeship.pipeline.work import Done, Work, perform
@@ -38,7 +37,7 @@ def complete_here(run: Run, store: Store) -> dict[str, Any]:
 
 def finish(runs: list[Run], store: Store, start: Executor, deployer: Deployer) -> list[dict[str, Any]]:
     for run in runs:
-        check_usable(Path(run.config.out))
+        check_out(run)
     with store.in_use():
         try:
             walk(runs, start)
@@ -47,10 +46,10 @@ def finish(runs: list[Run], store: Store, start: Executor, deployer: Deployer) -
                     deployer(run, store)
         except KeyboardInterrupt:
             for run in runs:
-                run.failed_stage, run.error = "interrupted", UserError("Interrupted", "Run again to go on from here.")
-                leave_results(run, store)
+                run.failed_stage, run.error = "Ctrl-C", UserError("Interrupted", "Run again to go on from here.")
+                leave_results(run)
             raise
-        return [leave_results(run, store) for run in runs]
+        return [leave_results(run) for run in runs]
 
 
 def in_process(store: Store) -> Executor:

@@ -3,7 +3,7 @@
 import logging
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import Any
+from typing import Any, cast
 
 from edgeship.flows.local import finish
 from edgeship.stages import deploy
@@ -13,7 +13,8 @@ from prefect.cache_policies import NO_CACHE
 from prefect.client.orchestration import get_client
 from prefect.futures import PrefectFuture
 from prefect.settings import get_current_settings
-from prefect.task_runners import TaskRunner, ThreadPoolTaskRunner
+from prefect.states import State
+from prefect.task_runners import TaskRunner
 from prefect.utilities.annotations import quote
 
 from edgeship.errors import UserError
@@ -74,13 +75,16 @@ def _stage(compute: Callable[[], Done]) -> Done:
 def submit(
     runner: TaskRunner[Any], work: Work, compute: Callable[[], Done], upstream: Sequence[PrefectFuture[Done]] = ()
 ) -> PrefectFuture[Done]:
-    named = _stage.with_options(name=work.stage.name, timeout_seconds=work.config.flow.time_limit_seconds or None)
-    return runner.submit(named, {"compute": compute}, wait_for=upstream)
+    return runner.submit(_task_for(work), {"compute": compute}, wait_for=upstream)
 
 
-def result(future: PrefectFuture[Done]) -> Done:
+def _task_for(work: Work) -> Any:
+    return _stage.with_options(name=work.stage.name, timeout_seconds=work.config.flow.time_limit_seconds or None)
+
+
+def result(outcome: PrefectFuture[Done] | State[Done]) -> Done:
     try:
-        return future.result()
+        return cast(Done, outcome.result())
     except _Rejected as rejected:
         return rejected.done
 
@@ -98,8 +102,16 @@ def on(runner: TaskRunner[Any], store: Store) -> Callable[[Work], Pending]:
 
 
 def run_as_tasks(run: Run, store: Store) -> dict[str, Any]:
-    with ThreadPoolTaskRunner[Any](1) as thread:
-        return finish([run], store, on(thread, store), deploy_task)[0]
+    """In the main thread, where Ctrl-C, time limits and progress bars work."""
+    states: dict[str, State[Done]] = {}
+
+    def start(work: Work) -> Pending:
+        upstream = [states[entry.folder.name] for entry in work.inputs.values()]
+        state = _task_for(work)(partial(perform, work, store), wait_for=upstream, return_state=True)
+        states[entry_name(work.recipe)] = state
+        return partial(result, state)
+
+    return finish([run], store, start, deploy_task)[0]
 
 
 def _connection_was_lost(_task: Any, _task_run: Any, state: Any) -> bool:

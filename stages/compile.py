@@ -18,7 +18,9 @@ def needs(config: Config) -> Needs:
         "reference_frames": target.reference_frames,
     }
     sources = {"class_names": Path(names)} if (names := config.evaluate.class_names) else {}
-    return Needs(params, sources, libraries=("onnx", "onnxruntime"), modules=(type(target).__module__,))
+    return Needs(
+        params, sources, libraries=("numpy", "onnx", "onnx-ir", "onnxruntime"), modules=(type(target).__module__,)
+    )
 
 
 def run(job: Job) -> None:
@@ -34,7 +36,7 @@ def run(job: Job) -> None:
     frames = FrameSet(job.inputs["frames"] / "calibration")
     preprocess = read_json(job.inputs["frames"] / "preprocess.json")
     chosen = target.scheme(job.config.quantize.scheme) if scheme else None
-    names = text_lines(job.sources["class_names"]) if job.sources else []
+    names = list(filter(None, text_lines(job.sources["class_names"]))) if job.sources else []
     built = target.build(
         Build(job.inputs["import"], job.inputs["quantize"], chosen, frames, preprocess, bundle, notes, names)
     )

@@ -38,8 +38,10 @@ def plan(config: Config) -> list[Stage]:
     return stages[: names.index(config.flow.until) + 1]
 
 
-def new_run(config: Config, overrides: list[str], *, trial: bool = False, until: str | None = None) -> Run:
-    run = Run(replace(config, flow=replace(config.flow, until=until or config.flow.until)), overrides, [], trial)
+def new_run(config: Config, overrides: list[str], *, trial: bool = False, verb: str = "run") -> Run:
+    if verb == "check":
+        config = replace(config, flow=replace(config.flow, until="import"))
+    run = Run(config, overrides, [], trial, verb)
     with run.attempting("configure"):
         run.plan = plan(run.config)
         config.target.scheme(config.quantize.scheme)  # refused now, and not after minutes of work

@@ -4,6 +4,7 @@ import pkgutil
 import re
 from dataclasses import dataclass, field
 from pathlib import Path
+from types import SimpleNamespace
 from typing import Any
 
 from edgeship.errors import UserError
@@ -27,10 +28,12 @@ class _Declared:
 
     def run(self, job: Job) -> None:
         try:
-            pkgutil.resolve_name(self.function)(job, **self.params)
+            # Not the config: it is no part of this stage's key, so a result that depended on it would go stale.
+            keyed = SimpleNamespace(inputs=job.inputs, sources=job.sources, out=job.out, fail=job.fail)
+            pkgutil.resolve_name(self.function)(keyed, **self.params)
         except (UserError, TimeoutError):
             raise
-        except Exception as error:
+        except (Exception, SystemExit) as error:
             cause = f"The project's own stage stopped on {type(error).__name__}: {error}"
             raise UserError(cause, f"Mend {self.function}.") from error
 

@@ -31,6 +31,7 @@ def composer(tmp_path):
         ("frames.count=1,2", ["frames.count", "-m"]),
         ("model.onnx", ["model.onnx", "key=value"]),
         ("model.shape=[1,3", ["model.shape"]),
+        ("flow.time_limit_seconds=inf", ["flow.time_limit_seconds"]),
     ],
 )
 def test_a_wrong_setting_is_named(composer, override, words):
@@ -77,10 +78,15 @@ def test_a_projects_files_come_first_and_may_be_saved_on_windows(tmp_path):
             composer.compose([f"preprocess={choice}"])
 
 
-def test_another_programs_conf_is_not_taken_for_ours(tmp_path):
-    (tmp_path / "conf").mkdir()
-    (tmp_path / "conf/config.yaml").write_text("epochs: 3")
-    with pytest.raises(UserError, match="another program"):
+def test_another_programs_conf_is_left_out_and_a_doubtful_one_is_refused(composer, tmp_path):
+    packaged = composer.compose([])
+    (tmp_path / "conf/model").mkdir(parents=True)
+    (tmp_path / "conf/model/default.yaml").write_text("depth: 50")
+    for theirs in ("epochs: 3", "defaults: [{model: default}, {optimiser: adam}]"):
+        (tmp_path / "conf/config.yaml").write_text(theirs)
+        assert Composer(tmp_path).compose([]) == packaged
+    (tmp_path / "conf/config.yaml").write_text("model: {path: mine.onnx}")
+    with pytest.raises(UserError, match="edgeship_schema"):
         Composer(tmp_path)
 
 

@@ -77,6 +77,8 @@ def test_with_an_api_a_run_is_a_flow_run_and_a_failed_stage_fails_it(project, se
     (project / "my_stages.py").write_text("def note(job): pass")
     project.run("+flow.stages.note={function:'my_stages:note'}", **server.env)
     assert server.states(8) == sorted((stage, "COMPLETED") for stage in [*STAGES, "note", "deploy"])
+    (quantize,) = [task for task in server.tasks(8) if task["name"].startswith("quantize")]
+    assert len(quantize["task_inputs"]["wait_for"]) == 2
     run = server.latest()
     assert run["state_type"] == "COMPLETED" and project.summary()["status"] == "deployed"
     (artifact,) = server.ask("artifacts/filter", flow_runs={"id": {"any_": [run["id"]]}})
@@ -86,6 +88,12 @@ def test_with_an_api_a_run_is_a_flow_run_and_a_failed_stage_fails_it(project, se
     project.run("evaluate.min_sqnr_db=99", "evaluate.kinds={y:values}", ok=False, **server.env)
     assert server.latest()["state_type"] == "FAILED" and ("evaluate", "FAILED") in server.states(6)
     assert project.summary()["evaluation"]["passed"] is False
+
+
+@pytest.mark.slow
+def test_a_time_limit_cuts_a_task_short(project, server):
+    project.run("flow.time_limit_seconds=2", ok=False, HALT_IN="shapes", HALT_WITH="SIGCONT", **server.env)
+    assert "time limit" in project.summary()["error"] and server.latest()["state_type"] == "FAILED"
 
 
 def test_an_api_that_is_down_is_an_error_with_a_remedy(project):
@@ -123,7 +131,7 @@ def test_what_any_entry_point_made_is_a_hit_for_the_other_three(project, server)
                     assert project.summary()["status"] != "failed"
             assert project.bodies() == {}
         trigger(project, server, "edgeship/default", "evaluate.metric=my_metrics:score", ok=False)
-        assert "not accepted" in server.latest()["state"]["message"]
+        assert "not accepted" in server.latest()["state"]["message"] and project.summary()["status"] == "failed"
 
 
 @pytest.mark.slow

@@ -8,6 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
+from edgeship.pipeline.compose import PACKAGED
 from support.project import OWN, STAGES, Project, contents, picture
 from support.system import environment
 
@@ -122,6 +123,7 @@ def test_bad_input_fails_with_cause_and_remedy_and_leaves_no_bundle(project):
 def test_check_needs_no_frames_and_until_stops_early(project):
     assert "Conv" in project.sh("edgeship", "check", "model.path=model.onnx", "target=tda4vm")
     assert project.summary()["status"] == "checked" and (project / "out/float.onnx").exists()
+    assert project.summary()["command"] == "edgeship check model.path=model.onnx target=tda4vm"
     project.run("flow.until=compile", "target=tda4vm")
     assert project.summary()["status"] == "prepared" and "evaluate" not in project.bodies()
     assert "prepared" in project.run("target=tda4vm", "device=local", ok=False)
@@ -139,6 +141,9 @@ def test_a_projects_own_stage_is_cached_and_follows_its_code(project):
     assert project.bodies() == {"weigh": 1}
     assert (project / "out/stages/weigh/size.txt").read_text() == "22 MB"
 
+    assert "quantized.onnx" in project.run(own.replace("[quantize]", "[quantize/quantised.onnx]"), ok=False)
+    (project / "sizes.py").write_text("raise SystemExit(0)")
+    assert "SystemExit" in project.run(own, ok=False)
     (project / "sizes.py").write_text("import time\ndef megabytes(path): time.sleep(600)")
     assert "time limit" in project.run(own, "flow.time_limit_seconds=1", ok=False)
     assert not (project / "out/bundle").exists()
@@ -149,6 +154,19 @@ def test_an_output_folder_that_cannot_be_used_is_refused_before_any_work(project
     (project / "summary.json").write_text('{"mine": 1}')
     assert "did not write" in project.run("out=.", ok=False)
     assert (project / "summary.json").read_text() == '{"mine": 1}' and project.bodies() == {}
+
+
+def test_no_earlier_success_outlasts_a_run_that_cannot_start(project):
+    (project / "conf").mkdir()
+    (project / "conf/config.yaml").write_text((PACKAGED / "config.yaml").read_text().replace("out: out", "out: mine"))
+    project.run("quantize=minmax")
+    assert "earlier result" in project.run("model.path=mine/quantized.onnx", ok=False)
+    assert (project / "mine/quantized.onnx").exists()
+    (project / "data").rename(project / "moved")
+    (project / "data").touch()
+    assert "data" in project.run(ok=False)
+    assert project.summary("mine")["status"] == "failed" and not (project / "mine/bundle").exists()
+    assert not (project / "out").exists()
 
 
 def test_telemetry_is_off_once_the_package_is_imported():

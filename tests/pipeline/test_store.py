@@ -1,13 +1,15 @@
+import errno
 import json
 import shutil
 
 import pytest
+from edgeship.flows.results import _leave
 from hypothesis import given
 from hypothesis import strategies as st
 
 from edgeship.errors import UserError
 from edgeship.pipeline.fingerprint import _read, fingerprint
-from edgeship.pipeline.folder import write_results
+from edgeship.pipeline.folder import SPARE, our_summary, place, write_results
 from edgeship.pipeline.store import Store
 from support.project import contents
 
@@ -79,9 +81,35 @@ def test_results_replace_earlier_results_and_never_a_users_file(tmp_path_factory
             continue
         write_results(out, {"status": "compiled"}, files)
         found = contents(out)
+        del found[SPARE]
         assert json.loads(found.pop("summary.json"))["status"] == "compiled"
         assert found == files | dict.fromkeys(mine, b"mine")
     assert all((out / name).read_bytes() == b"mine" for name in mine)
+
+
+def test_an_edited_result_is_kept_and_a_deleted_summary_blocks_nothing(tmp_path):
+    write_results(tmp_path, {}, {"bundle/a": b"1", "report.html": b"1"})
+    (tmp_path / "bundle/a").write_bytes(b"my work")
+    (tmp_path / "summary.json").unlink()
+    write_results(tmp_path, {}, {"report.html": b"2"})
+    assert list(contents(tmp_path / "edited").values()) == [b"my work"] and not (tmp_path / "bundle").exists()
+
+
+def test_a_users_file_is_not_claimed_for_having_the_same_bytes(tmp_path):
+    (tmp_path / "float.onnx").write_bytes(b"same")
+    with pytest.raises(UserError, match="did not write"):
+        write_results(tmp_path, {}, {"float.onnx": b"same"})
+
+
+def test_a_disk_that_fills_leaves_a_failed_summary_and_no_bundle(tmp_path, monkeypatch):
+    def fill(content, path, link):
+        place(b"half", path, link=link)
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    write_results(tmp_path, {"status": "deployed"}, {"bundle/a": b"1"})
+    monkeypatch.setattr("edgeship.pipeline.folder.place", fill)
+    _leave(tmp_path, {"status": "deployed"}, {"bundle/a": b"2"})
+    assert "No space" in our_summary(tmp_path)["error"] and contents(tmp_path).keys() == {"summary.json", SPARE}
 
 
 def test_a_fingerprint_follows_imports_and_ignores_line_endings(tmp_path, monkeypatch):
@@ -107,4 +135,5 @@ def test_a_fingerprint_follows_imports_and_ignores_line_endings(tmp_path, monkey
 
     first = after("unused.py", "y = 1")
     assert after("unused.py", "y = 2") == after("far.py", "x = 1\r\n") == first
-    assert len({first, after("far.py", "x = 2"), after("other.py", "z = 1"), after("templates/page.txt", "a")}) == 4
+    edited = [after(name, "x = 2") for name in ("far.py", "other.py", "__init__.py", "templates/page.txt")]
+    assert len({first, *edited}) == 5

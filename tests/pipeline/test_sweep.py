@@ -32,25 +32,34 @@ def test_twelve_points_share_their_early_stages_and_the_best_deploys(project, la
 
 
 def test_a_failed_point_is_shown_and_stops_no_other(project):
-    output = project.run("frames.count=4,5,6", "-m", "model.path=absent.onnx,model.onnx")
-    assert "absent.onnx" in output
-    assert sorted(point["status"] for point in project.summary()["points"]) == ["compiled"] * 3 + ["failed"] * 3
+    output = project.run("frames.count=0,4,5", "-m", "model.path=absent.onnx,model.onnx", "quantize=minmax")
+    assert "absent.onnx" in output and "frames.count is 0" in output
+    assert sorted(point["status"] for point in project.summary()["points"]) == ["compiled"] * 2 + ["failed"] * 4
+    project.run("frames.cuont=4", ok=False)
+    assert not list(project.folder.glob("out/*/bundle"))
     project.run("-m", "model.path=absent.onnx,gone.onnx", ok=False)
-    assert len(project.summary()["points"]) == 2 and not list(project.folder.glob("out/*/bundle"))
+    assert len(project.summary()["points"]) == 2
 
 
 @pytest.mark.slow
-def test_optuna_searches(project):
-    search = ["hydra/sweeper=optuna", "hydra.sweeper.n_trials=5", "hydra.sweeper.direction=maximize"]
+@pytest.mark.parametrize("direction", [[], ["hydra.sweeper.direction=maximize"]])
+def test_optuna_seeks_the_best_point_whatever_its_direction(project, direction):
+    import optuna
+
+    storage = f"sqlite:///{project / 'study.db'}"
+    settings = ["n_trials=5", "sampler.seed=0", "study_name=search", f"storage='{storage}'"]
+    search = ["hydra/sweeper=optuna", *direction, *(f"hydra.sweeper.{setting}" for setting in settings)]
     project.run("-m", *search, "frames.count=range(2,7)", "quantize.scheme=choice(per_channel,per_tensor,absent)")
-    table = project.summary()
-    assert len(table["points"]) == 5 and project.bodies().get("import", 1) == 1
+    points, best = project.summary()["points"], int(project.summary()["best"])
+    assert len(points) == 5 and project.bodies()["import"] == 1 and any(point["error"] for point in points)
+    assert abs(optuna.load_study(study_name="search", storage=storage).best_value) == points[best]["score"]
 
 
 def summary(sqnr, size, latency, *, passed=True, emulated=False, command="edgeship run"):
     return {
         "status": "compiled",
         "command": command,
+        "scheme": "per_channel",
         "size_bytes": size * 1e6,
         "evaluation": {"passed": passed, "frames": 8, "metrics": {"sqnr_db": sqnr}},
         "devices": [{"ok": True, "latency_ms": {"median": latency}, "emulated": emulated}],
@@ -72,9 +81,11 @@ def test_the_best_point_is_on_the_front_and_within_the_limits(figures, limit):
         assert table["best"] is None
 
 
-def test_neither_a_missed_gate_nor_an_emulators_time_wins():
+def test_no_missed_gate_emulated_time_or_unrun_float_build_wins():
     points = {"0": summary(30, 1, 1, passed=False), "1": summary(20, 1, 1, emulated=True), "2": summary(10, 1, 1)}
+    points["3"] = summary(100, 1, 1) | {"status": "prepared", "remaining": "Build it.", "scheme": None}
     assert sweep.compare(points, None, max_latency_ms=5)["best"] == "2"
+    assert [sweep.merit(point, None, max_latency_ms=5) > 0 for point in points.values()] == [False, False, True, False]
 
 
 def test_settings_stay_text_in_a_spreadsheet():

@@ -72,6 +72,7 @@ def test_among_2000_nodes_a_refusal_leads_to_its_node(browser, project):
         helper.make_model(graph, opset_imports=[helper.make_opsetid("", 17)], ir_version=8), project / "long.onnx"
     )
     project.sh("edgeship", "check", "model.path=long.onnx", "target=am68a", "target.deny=[node1501]")
+    assert "refuses 1 node" in (project / "out/report.html").read_text()
     assert (project / "out/report.html").stat().st_size < 1e6
     page = visit(browser, project / "out/report.html")
     assert page.locator(".graph circle").count() == 2000 and page.locator(".graph .cpu").count() == 1

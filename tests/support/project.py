@@ -21,7 +21,8 @@ STAGES = ["shapes", "import", "frames", "quantize", "compile", "evaluate"]
 GRID = [
     "model.path=model.onnx,other.onnx",
     "quantize.scheme=per_channel,per_tensor,power_of_two",
-    "preprocess=unit,inception", "quantize=fast",
+    "preprocess=unit,inception",
+    "quantize=fast",
 ]
 GRID_BODIES = {"shapes": 2, "import": 2, "frames": 2, "quantize": 12, "compile": 12, "evaluate": 12}
 

@@ -5,10 +5,11 @@ from pathlib import Path
 
 import yaml
 
-from edgeship.cli.running import leaving_failure, show
+from edgeship.cli.running import show
 from edgeship.errors import UserError
 from edgeship.files import write_json
 from edgeship.flows import local
+from edgeship.flows.results import leaving_failure
 from edgeship.pipeline import dvc, project_files
 from edgeship.pipeline.compose import Composer
 from edgeship.pipeline.run import Run, walk
@@ -65,8 +66,10 @@ def stage(name: str) -> int:
 
 def _start() -> tuple[Run, Store]:
     project = Path.cwd()
-    store, overrides = Store(dvc.home_of(project)), saved_overrides(project)
-    with leaving_failure(overrides, Store(project)):
+    store = Store(dvc.home_of(project))
+    with leaving_failure([], project):
+        overrides = saved_overrides(project)
+    with leaving_failure(overrides, project):
         return new_run(Composer(project).compose(overrides), overrides, trial=dvc.in_experiment()), store
 
 
@@ -82,7 +85,8 @@ def saved_overrides(project: Path) -> list[str]:
 
 
 def _conclude(run: Run, store: Store) -> int:
-    summary = local.complete_here(run, store)
+    with leaving_failure(run.overrides, Path.cwd()):
+        summary = local.complete_here(run, store)
     return show(summary, terminal.run_text(summary), run.config.out)
 
 

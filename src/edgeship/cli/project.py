@@ -8,14 +8,15 @@ import yaml
 from edgeship.cli.dvc_stages import saved_overrides
 from edgeship.errors import UserError
 from edgeship.pipeline import dvc, project_files
-from edgeship.pipeline.compose import PACKAGED, Composer
+from edgeship.pipeline.compose import PACKAGED, Composer, is_foreign
 from edgeship.stages.order import every_stage
 
 
 def init(folder: Path) -> int:
     """A file that is there already stays as it is, except for our stages in dvc.yaml."""
     project = folder.resolve()
-    Composer(project)  # refuses another program's conf/ before anything is written there
+    if is_foreign(project / "conf"):
+        raise UserError(f"{project / 'conf'} is another program's", "Use a folder of its own: edgeship init deploy.")
     starters = {f"conf/{path.relative_to(PACKAGED)}": path.read_text("utf-8") for path in PACKAGED.rglob("*.yaml")}
     for name, text in (starters | project_files.STARTERS).items():
         _write_new(project / name, text)

@@ -1,14 +1,11 @@
 """`edgeship run` and `edgeship check`."""
 
 import sys
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
-from edgeship.errors import UserError
 from edgeship.flows import local
-from edgeship.flows.results import leave_failure
+from edgeship.flows.results import leaving_failure
 from edgeship.pipeline.compose import Composer
 from edgeship.pipeline.store import Store
 from edgeship.report import terminal
@@ -17,7 +14,7 @@ from edgeship.stages.order import new_run
 
 def run(overrides: list[str], multirun: bool) -> int:
     store = Store(Path.cwd())
-    with leaving_failure(overrides, store):
+    with leaving_failure(overrides, store.project):
         if multirun:
             from edgeship.flows.multirun import multirun as sweep
 
@@ -31,8 +28,8 @@ def run(overrides: list[str], multirun: bool) -> int:
 
 def check(overrides: list[str]) -> int:
     store = Store(Path.cwd())
-    with leaving_failure(overrides, store):
-        started = new_run(Composer(store.project).compose(overrides), overrides, until="import")
+    with leaving_failure(overrides, store.project):
+        started = new_run(Composer(store.project).compose(overrides), overrides, verb="check")
         summary = local.complete_here(started, store)
     if imported := started.record("import", "import.json"):
         print(terminal.import_text(imported))
@@ -46,18 +43,6 @@ def show(summary: dict[str, Any], text: str, out: str | None = None) -> int:
     if summary["status"] == "failed":
         print(terminal.printable(f"error: {summary['error']}"), file=sys.stderr)
     return int(summary["status"] == "failed")
-
-
-@contextmanager
-def leaving_failure(overrides: list[str], store: Store) -> Iterator[None]:
-    """A run that cannot even start still replaces the earlier summary, which a script would take for this one's."""
-    try:
-        yield
-    except UserError as error:
-        outs = [text.removeprefix("out=").strip("'\"") for text in overrides if text.startswith("out=")]
-        with suppress(UserError, OSError):
-            leave_failure(store.project / Path(outs[-1] if outs else "out").expanduser(), error, overrides, store)
-        raise
 
 
 def _announce(number: int, summary: dict[str, Any]) -> None:

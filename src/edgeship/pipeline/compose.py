@@ -6,7 +6,7 @@ import pkgutil
 import re
 import sys
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import Field, fields, is_dataclass
 from functools import cache
 from pathlib import Path
@@ -31,13 +31,16 @@ from omegaconf.errors import OmegaConfBaseException
 
 import edgeship.conf
 import edgeship.targets
-from edgeship.errors import UserError
+from edgeship.errors import UserError, missing_extra
 from edgeship.pipeline.config import Config, marked
 from edgeship.pipeline.overrides import for_hydra, misspelt, quoted
 
 PACKAGED = Path(edgeship.conf.__file__).parent
 SCHEMA = "edgeship_schema"
-Point = Callable[[Config, list[str], int], float]  # a sweep's config, overrides and number; returns its objective
+SWEEP_WIDE = re.compile(
+    r"(out|sweep|flow|model\.path)\b"
+)  # the model may be among the results to be cleared
+Point = Callable[[Callable[[], Config], list[str], int], float]  # config, overrides, number: merit, higher is better
 
 
 class _Loader(ConfigLoaderImpl):
@@ -74,13 +77,8 @@ class Composer:
     def __init__(self, project: Path) -> None:
         self.project = project
         own = project / "conf"
-        if (own / "config.yaml").is_file() and SCHEMA.encode() not in (own / "config.yaml").read_bytes():
-            raise UserError(
-                f"{own / 'config.yaml'} does not list {SCHEMA} among its defaults, so it may be another program's",
-                "Run edgeship in another folder, or start from the UTF-8 file that `edgeship init` writes.",
-            )
         _register_schemas()
-        search_path = create_config_search_path(str(own) if own.is_dir() else None)
+        search_path = create_config_search_path(str(own) if own.is_dir() and not is_foreign(own) else None)
         search_path.prepend("edgeship", str(PACKAGED), anchor=SearchPathQuery(provider="schema"))
         version.setbase("1.3")
         GlobalHydra.instance().clear()
@@ -99,12 +97,12 @@ class Composer:
         with _plain_errors(overrides):
             return list(map(_as_typed, BasicSweeper.split_arguments(_parsed(overrides), None)[0]))
 
-    def constant(self, overrides: list[str]) -> list[str]:
-        """A sweep's overrides with the first value of each that it varies, and without those that set up Hydra."""
+    def shared(self, overrides: list[str]) -> Config:
+        """The settings of a sweep as a whole. No point's own are among them, as they may be wrong."""
         with _plain_errors(overrides):
-            ours = [override for override in _parsed(overrides) if not override.is_hydra_override()]
-            listed = [one for one in ours if not one.is_sweep_override() or one.is_choice_sweep()]
-            return [BasicSweeper.split_arguments([override], None)[0][0][0] for override in listed]
+            whole = [one for one in _parsed(overrides) if SWEEP_WIDE.match(one.key_or_group)]
+            listed = [one for one in whole if not one.is_sweep_override() or one.is_choice_sweep()]
+            return self.compose([BasicSweeper.split_arguments([override], None)[0][0][0] for override in listed])
 
     def multirun(self, overrides: list[str], point: Point, scratch: Path) -> None:
         """Hydra's multirun, with whichever launcher and sweeper the overrides choose."""
@@ -113,12 +111,35 @@ class Composer:
         def job(composed: DictConfig) -> float:
             state = HydraConfig.get()
             sys.path += {str(project)} - set(sys.path)  # a launcher may have started another process
-            return point(_typed(composed, project), _as_typed(state.overrides.task), int(state.job.num))
+            own = _as_typed(state.overrides.task)
+
+            def config() -> Config:
+                with _plain_errors(own):
+                    return _typed(composed, project)
+
+            merit = point(config, own, int(state.job.num))
+            return -merit if "minimize" in str(state.sweeper.get("direction")) else merit  # Optuna's default
 
         quiet = ["hydra/job_logging=none", "hydra/hydra_logging=none", "hydra.output_subdir=null"]
         ours = [*quiet, f"hydra.sweep.dir={quoted(str(scratch))}"]
         with _plain_errors(overrides):
             self.hydra.multirun("config", job, ours + for_hydra(overrides, _keys(), sweep=True))
+
+
+def is_foreign(conf: Path) -> bool:
+    """Whether conf/ is another program's, as in many a training repository."""
+    primary = conf / "config.yaml"
+    if not primary.is_file() or SCHEMA.encode() in primary.read_bytes():
+        return False
+    with suppress(yaml.YAMLError, TypeError, AttributeError):
+        content = yaml.safe_load(primary.read_bytes())
+        groups = [next(iter(item)) for item in content.get("defaults", []) if isinstance(item, dict)]
+        if {*content, *groups} - {*_keys(), "defaults"}:
+            return True
+    raise UserError(
+        f"{primary} does not list {SCHEMA} among its defaults",
+        "Start from the UTF-8 file that `edgeship init` writes, or run edgeship in another folder.",
+    )
 
 
 def _parsed(overrides: list[str]) -> list[Override]:
@@ -188,6 +209,8 @@ def _plain_errors(overrides: list[str]) -> Iterator[None]:
     try:
         yield
     except MissingConfigException as error:
+        if error.missing_cfg_file in ("hydra/launcher/joblib", "hydra/sweeper/optuna"):
+            raise missing_extra(error.missing_cfg_file, "sweep") from error
         choices = [name for name in error.options or () if not name.endswith("schema")]
         remedy = f"Choose from: {', '.join(choices)}." if choices else "Check its name and the defaults in conf/."
         raise UserError(f"There is no config '{error.missing_cfg_file}'", remedy) from error

@@ -30,8 +30,9 @@ class FlowSettings:
             raise UserError(f"flow.task_runner is '{self.task_runner}'", "Set it to threads or dask.")
         if self.workers < 1:
             raise UserError(f"flow.workers is {self.workers}", "Set it to 1 or more.")
-        if min(self.retries, self.retry_delay_seconds, self.time_limit_seconds or 0) < 0:
-            raise UserError("flow.retries, retry_delay_seconds or time_limit_seconds is negative", "Use 0 or more.")
+        for key in ("retries", "retry_delay_seconds", "time_limit_seconds"):
+            if not 0 <= (getattr(self, key) or 0) <= 1e6:
+                raise UserError(f"flow.{key} is {getattr(self, key)}", "Set it between 0 and 1,000,000.")
 
 
 @dataclass

@@ -49,10 +49,11 @@ def _read(module: str) -> tuple[str, list[str]]:
     package = module if file.name == "__init__.py" else module.rpartition(".")[0]
     extras = sorted(path for path in (file.parent / "templates").glob("*") if path.is_file())
     names = _imports(code.decode(errors="replace"), package)
+    names.append(module.rpartition(".")[0])  # importing a module runs its package's __init__.py
     if module.startswith("edgeship.targets.") and file.stem == "target":
         names += [f"{package}.{path.stem}" for path in file.parent.glob("*.py")]  # some ship by path, never imported
     content = b"\0".join([code, *(path.read_bytes() for path in extras)]).replace(b"\r\n", b"\n")
-    return hashlib.sha256(content).hexdigest(), [name for name in names if _same_project(module, name)]
+    return hashlib.sha256(content).hexdigest(), [name for name in names if name and _same_project(module, name)]
 
 
 def _imports(code: str, package: str) -> list[str]:
@@ -67,7 +68,7 @@ def _imports(code: str, package: str) -> list[str]:
 
 def _same_project(importer: str, module: str) -> bool:
     top = module.partition(".")[0]
-    if top == importer.partition(".")[0]:
+    if top in (importer.partition(".")[0], "edgeship"):
         return not module.endswith(".__init__") and _file(module) is not None
     if importer.startswith("edgeship.") or not (Path(top).is_dir() or Path(f"{top}.py").is_file()):
         return False

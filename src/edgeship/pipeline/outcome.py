@@ -42,7 +42,7 @@ def summarise(run: Run) -> dict[str, Any]:
     summary = {
         "status": _status(run, compiled),
         "target": run.config.target.name,
-        "command": command(run.overrides),
+        "command": command(run.overrides, run.verb),
         "trial": run.trial,
         "stages": run.stages,
         "offload": imported.get("offload"),
@@ -63,8 +63,8 @@ def summarise(run: Run) -> dict[str, Any]:
     return summary
 
 
-def command(overrides: list[str]) -> str:
-    return shlex.join(["edgeship", "run", *overrides])
+def command(overrides: list[str], verb: str = "run") -> str:
+    return shlex.join(["edgeship", verb, *overrides])
 
 
 def _hashes(run: Run) -> dict[str, str]:

@@ -4,7 +4,7 @@ import difflib
 import os
 import re
 from collections.abc import Callable, Collection
-from dataclasses import Field
+from dataclasses import MISSING, Field
 from typing import Any
 
 from edgeship.errors import UserError
@@ -68,7 +68,7 @@ def compose_without_code(overrides: list[str], compose: Callable[[list[str]], Co
     chosen = [text for text in overrides if GROUP_CHOICE.fullmatch(text) and text.partition("=")[0] in groups]
     trusted = {key: getattr(section, name) for key, section, name in marked(compose(chosen), "code")}
     for key, section, name in marked(config, "code"):
-        if getattr(section, name) != trusted[key]:
+        if getattr(section, name) != trusted.get(key, MISSING):
             raise _refused(key)
     return config
 

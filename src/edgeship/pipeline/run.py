@@ -24,6 +24,7 @@ class Run:
     overrides: list[str]
     plan: list[Stage]  # the cached stages that it goes through
     trial: bool = False  # verify on the device, but leave its live release alone
+    verb: str = "run"  # of the command that reproduces it
     demo: bool = False
     needs: dict[str, Needs] = field(default_factory=dict)
     entries: dict[str, Entry] = field(default_factory=dict)
@@ -71,9 +72,9 @@ def explained(error: BaseException, doing: str) -> UserError:
     if isinstance(error, MemoryError):
         return UserError(f"Out of memory in {doing}", "Use a smaller model.shape, fewer frames or a larger machine.")
     if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
-        return UserError(f"No space left to write {error.filename or doing}", "Free some, for one with `edgeship gc`.")
+        return UserError(f"No space left to write {error.filename or doing}", "Free some; `edgeship gc` may help.")
     if isinstance(error, OSError) and error.filename and error.errno != errno.ENOENT:
-        return UserError(f"Cannot use {error.filename}: {error.strerror}", "Choose a folder that you can write to.")
+        return UserError(f"Cannot use {error.filename}: {error.strerror}", "Work in a folder that you can write to.")
     remedy = "This is a bug in edgeship; please report it with the traceback in summary.json."
     return Bug(f"{doing} stopped on {type(error).__name__}: {error}", remedy)
 
@@ -85,7 +86,7 @@ def walk(runs: list[Run], start: Executor) -> None:
             if run.error is None:
                 with run.attempting(stage.name):
                     run.needs[stage.name] = stage.needs(run.config)
-    for step in range(max(len(run.plan) for run in runs)):
+    for step in range(max((len(run.plan) for run in runs), default=0)):
         pending: dict[str, Pending] = {}
         waiting: list[tuple[Run, str]] = []
         for run in runs:

@@ -44,7 +44,14 @@ def own_recipe(stage: Stage, needs: Needs) -> Recipe:
 
 def prepare(stage: Stage, config: Config, needs: Needs, earlier: dict[str, Entry]) -> Work:
     parts = {name: name.partition("/")[::2] for name in stage.inputs}
-    hashes = {name: digest(earlier[source].part(part)) for name, (source, part) in parts.items()}
+    hashes = {}
+    for name, (source, part) in parts.items():
+        files = earlier[source].part(part)
+        if part and not files:  # its key would never change
+            held = sorted({file.partition("/")[0] for file in earlier[source].files})
+            cause = f"Stage '{stage.name}' reads '{name}', which is not there"
+            raise UserError(cause, f"Choose from what {source} leaves: {', '.join(held)}.")
+        hashes[name] = digest(files)
     inputs = {source: earlier[source] for source, _ in parts.values()}
     return Work(stage, config, own_recipe(stage, needs) | {"inputs": hashes}, inputs, needs.sources)
 

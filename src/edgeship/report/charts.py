@@ -93,10 +93,13 @@ def front(table: dict[str, Any], cost: str, label: str) -> Markup:
     pairs = {point["point"]: (point[cost], point["score"]) for point in points}
     chart = Chart(list(pairs.values()), label, table["objective"])
     leading = {point["point"]: pairs[point["point"]] for point in points if point["pareto"]}
+    spots: dict[tuple[float, float], list[str]] = {}  # points that all but coincide share a label
+    for name, (x, y) in leading.items():
+        if len(leading) <= 12 or name == table["best"]:
+            spots.setdefault((round(chart.x(x), -1), round(chart.y(y), -1)), []).append(name)
     names = [
-        f'<text x="{chart.x(x) + 6}" y="{chart.y(y) + 12}">{escape(name)}</text>'
-        for name, (x, y) in leading.items()
-        if len(leading) <= 12 or name == table["best"]
+        f'<text x="{x}" y="{y + 20}" text-anchor="middle">{escape(", ".join(spot))}</text>'
+        for (x, y), spot in spots.items()
     ]
     best = [pairs[table["best"]]] if table["best"] in pairs else []
     marks = chart.dots(list(pairs.values()), "large faint"), chart.dots(list(leading.values()), "large first")

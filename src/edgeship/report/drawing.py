@@ -35,10 +35,9 @@ def overview(nodes: list[Node]) -> Markup:
 
 
 def graph(nodes: list[Node], rewritten: list[dict[str, Any]]) -> Markup:
-    lanes = _lanes(nodes)
-    left = MARGIN + (max(lanes, default=0) + 1) * LANE
+    lanes, widths = _lanes(nodes)
     rules = {made: rewrite["rule"] for rewrite in rewritten for made in (rewrite["node"], *rewrite.get("made", ()))}
-    edges, lines, longest = [], [], 0
+    edges, lines, longest = [], [], 0.0
     for index, node in enumerate(nodes):
         x, y = MARGIN + lanes[index] * LANE, (index + 0.5) * ROW
         for source in node["from"]:
@@ -46,23 +45,26 @@ def graph(nodes: list[Node], rewritten: list[dict[str, Any]]) -> Markup:
         name = node["name"] if len(node["name"]) <= LONGEST_NAME else f"…{node['name'][-LONGEST_NAME:]}"
         detail = f" {name} {node['shape']}" + (" (not offloaded)" if node["subgraph"] is None else "")
         note = f" rewritten: {rules[node['name']]}" if node["name"] in rules else ""
-        longest = max(longest, len(node["op"] + detail + note))
+        left = MARGIN + (widths[index] + 1) * LANE
+        longest = max(longest, left + len(node["op"] + detail + note) * LETTER)
         lines.append(
             f'<g id="n{index}"><circle class="{colour(node)}" cx="{x}" cy="{y:g}" r="5"/>'
             f'<text x="{left}" y="{y + 4:g}">'
             f'<tspan class="op">{escape(node["op"])}</tspan>{escape(detail)}<tspan class="note">{escape(note)}</tspan>'
             "</text></g>"
         )
-    size = f'width="{left + longest * LETTER + MARGIN:.0f}" height="{len(nodes) * ROW}"'
+    size = f'width="{longest + MARGIN:.0f}" height="{len(nodes) * ROW}"'
     return Markup(f'<svg class="graph" {size}><path d="{"".join(edges)}"/>{"".join(lines)}</svg>')
 
 
-def _lanes(nodes: list[Node]) -> list[int]:
+def _lanes(nodes: list[Node]) -> tuple[list[int], list[int]]:
+    """Each node's lane, and the outermost lane in use beside it."""
     last_reader = {source: index for index, node in enumerate(nodes) for source in node["from"]}
     busy_until = [0] * MOST_LANES
-    lanes = []
+    lanes, widths = [], []
     for index in range(len(nodes)):
         lane = next((lane for lane, until in enumerate(busy_until) if until <= index), MOST_LANES - 1)
         busy_until[lane] = max(busy_until[lane], last_reader.get(index, index + 1))
         lanes.append(lane)
-    return lanes
+        widths.append(max(lane for lane, until in enumerate(busy_until) if until >= index))
+    return lanes, widths

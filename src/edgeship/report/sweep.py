@@ -2,10 +2,12 @@
 
 import csv
 import io
+import math
 import shlex
 from typing import Any
 
 from edgeship.errors import UserError
+from edgeship.report.wording import is_measured
 
 Summary = dict[str, Any]
 Point = dict[str, Any]
@@ -16,23 +18,21 @@ COUNTABLE = 100  # frames; a share of fewer is too coarse to rank by
 FIGURES = {"size_mb": "{:.2f}", "mmacs": "{:,.1f}", "memory_mb": "{:.2f}", "offload": "{:.1%}", "latency_ms": "{:.2f}"}
 
 
-def score(summary: Summary, objective: str | None) -> float | None:
-    """What a sweeper maximises. None for a point that failed."""
-    if summary["status"] == "failed":
-        return None
+def merit(summary: Summary, objective: str | None, **limits: float | None) -> float:
+    """What a search maximises. Its default is SQNR, the one measure that every point has, whatever its frames."""
     point = _point("", summary, set())
-    return _merit(point, objective or _objective([point]))
+    value = _merit(point, objective or "sqnr_db") if _sound(point) and _within(point, limits) else None
+    return -math.inf if value is None else value
 
 
 def compare(summaries: dict[str, Summary], objective: str | None, **limits: float | None) -> dict[str, Any]:
     settings = [set(shlex.split(summary["command"])) for summary in summaries.values()]
     common = set.intersection(*settings) if settings else set()
     points = [_point(number, summary, common) for number, summary in summaries.items()]
-    sound = [point for point in points if point["status"] != "failed" and point["passed"]]
+    sound = [point for point in points if _sound(point)]
     objective = objective or _objective(sound or points)
     ranked = [point for point in sound if _merit(point, objective) is not None]
-    costs = [cost for cost in COSTS if all(point[cost] is not None for point in ranked)]
-    merits = {p["point"]: (_merit(p, objective), *(-p[cost] for cost in costs)) for p in ranked}
+    merits = {p["point"]: (_merit(p, objective), *(-_measured(p, cost, math.inf) for cost in COSTS)) for p in ranked}
     for point in points:
         point["score"] = (point["metrics"] | point).get(objective) if point["point"] in merits else None
         own = merits.get(point["point"])
@@ -41,14 +41,15 @@ def compare(summaries: dict[str, Summary], objective: str | None, **limits: floa
     best = max(allowed, key=lambda point: merits[point["point"]], default=None)
     table = {"status": "swept", "objective": objective, "points": points, "best": None, "command": None}
     if best:
-        verdict = f"The best point by {objective} is {best['point']}. To deploy it:"
+        step = "build it for its vendor's compiler" if best["status"] == "prepared" else "deploy it"
+        verdict = f"The best point by {objective} is {best['point']}. To {step}:"
         return table | {"best": best["point"], "command": best["command"], "verdict": verdict}
     if all(point["status"] == "failed" for point in points):
         cause, remedy = "Every point of the sweep failed", "Each one's cause is in the table and in sweep.csv."
         return table | UserError(cause, remedy).as_failure() | {"verdict": f"{cause}."}
     if sound and not ranked:
         return table | {"verdict": f"No point has a figure called '{objective}'. Set sweep.objective to a column."}
-    return table | {"verdict": "No point both passes the gate and meets the limits under `sweep`."}
+    return table | {"verdict": "No point was measured, passed the gate and met the limits under `sweep`."}
 
 
 def cells(table: dict[str, Any]) -> list[list[str]]:
@@ -84,7 +85,7 @@ def _metric_names(table: dict[str, Any]) -> list[str]:
 
 
 def _point(number: str, summary: Summary, common: set[str]) -> Point:
-    evaluation, offload = summary.get("evaluation") or {}, summary.get("offload")
+    evaluation, offload = summary["evaluation"] if is_measured(summary) else {}, summary.get("offload")
     timed = [device for device in summary.get("devices", []) if device["ok"]]
 
     def millions(key: str) -> float | None:
@@ -108,6 +109,10 @@ def _point(number: str, summary: Summary, common: set[str]) -> Point:
     }
 
 
+def _sound(point: Point) -> bool:
+    return point["status"] != "failed" and point["passed"]
+
+
 def _objective(points: list[Point]) -> str:
     countable = all(point["frames"] >= COUNTABLE for point in points)
     shared = (name for name in ACCURACIES if countable and all(name in point["metrics"] for point in points))
@@ -125,11 +130,16 @@ def _beats(one: tuple[Any, ...], other: tuple[Any, ...]) -> bool:
     return one != other and all(mine >= theirs for mine, theirs in zip(one, other))
 
 
+def _measured(point: Point, figure: str, otherwise: float | None) -> Any:
+    """An emulator's latency is no measurement."""
+    return otherwise if point[figure] is None or (figure == "latency_ms" and point["emulated"]) else point[figure]
+
+
 def _within(point: Point, limits: dict[str, float | None]) -> bool:
-    """A figure that was not measured meets no limit, and neither does an emulator's latency."""
+    """A figure that was not measured meets no limit."""
     for name, limit in limits.items():
         bound, _, figure = name.partition("_")
-        value = None if figure == "latency_ms" and point["emulated"] else point[figure]
+        value = _measured(point, figure, None)
         if limit is not None and (value is None or (value > limit if bound == "max" else value < limit)):
             return False
     return True

@@ -10,6 +10,11 @@ SHARES = {
 }
 
 
+def is_measured(summary: dict[str, Any]) -> bool:
+    """Where what ships cannot run here, the int8 model stands in for it. A float model standing in proves nothing."""
+    return bool(summary.get("evaluation")) and not (summary.get("remaining") and not summary["scheme"])
+
+
 def answer(summary: dict[str, Any]) -> tuple[str, str]:
     """Can I ship this? The tone, and the answer in a few words."""
     evaluation = summary.get("evaluation")
@@ -25,6 +30,8 @@ def verdict(summary: dict[str, Any]) -> str:
     if status == "failed":
         stage = summary.get("failed_stage")
         return f"The run stopped at {stage}." if stage else "The run did not finish."
+    if status == "checked" and (refused := summary["offload"] and summary["offload"]["refused"]):
+        return f"The model was read, but {summary['target']} refuses {count(len(refused), 'node')} of it."
     if status == "checked":
         return "The model was read and checked. Nothing is compiled yet."
     if evaluation is None:
@@ -46,7 +53,9 @@ def next_step(summary: dict[str, Any]) -> str:
     if summary["status"] == "failed":
         return summary["remedy"]
     if summary["status"] == "checked":
-        return "Run `edgeship run` with frames.path and preprocess set, to quantise and compile it."
+        mend = "Apply the remedies below, or accept those nodes off the accelerator. "
+        refused = summary["offload"] and summary["offload"]["refused"]
+        return mend * bool(refused) + "To quantise and compile it, use edgeship run with frames.path and preprocess."
     if evaluation is None:
         return "Run it without flow.until, to measure it."
     if not evaluation["passed"]:
@@ -69,7 +78,9 @@ def facts(summary: dict[str, Any]) -> list[tuple[str, str]]:
         rows.append(("Size", f"{summary['size_bytes'] / 1e6:,.2f} MB ({precision}{wide})"))
     if evaluation := summary.get("evaluation"):
         frames = count(evaluation["frames"], "held-out frame")
-        rows.append(("Accuracy", f"{measures(evaluation['metrics'])}, on {frames}"))
+        stand_in = f" (of {evaluation['ran_on']}: what ships has not run yet)" if summary["remaining"] else ""
+        measured = f"{measures(evaluation['metrics'])}, on {frames}{stand_in}"
+        rows.append(("Accuracy", measured if is_measured(summary) else "not measured: what ships has not run yet"))
     for device in summary.get("devices", []):
         rows.append(("Device", f"{device['host']}: {_timing(device) if device['ok'] else 'failed'}"))
     return rows

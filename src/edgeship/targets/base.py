@@ -43,9 +43,7 @@ class Built:
     runtime: dict[str, Any]  # goes into the manifest, for the runner
     remaining: str | None = None  # what a vendor's compiler still has to do, in one line; the status is then `prepared`
     tolerance: float = 0.05  # how far a device may be from the reference outputs: RMS error over their RMS spread
-    left_behind: str | None = (
-        None  # a folder of the bundle that serves the compiler, and is no part of the model's size
-    )
+    left_behind: str | None = None  # a folder of the bundle that serves the compiler, and does not count as size
     findings: list[str] = field(default_factory=list)  # sentences for the summary and the report
 
 
