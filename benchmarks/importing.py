@@ -9,6 +9,7 @@ Add. Its tensors are tiny, so that the time is the importer's own. It is timed a
 process, where start-up cannot flatter the ratio.
 """
 
+import sys
 import tempfile
 import time
 from collections.abc import Callable
@@ -21,25 +22,15 @@ from edgeship.graph.importer import import_file
 from edgeship.targets.tidl.constraints import profile
 from measure import Cost, arguments, peer, table, timed
 
+sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
+from support.light import with_seeded_weights
+
 ROUNDS = 3
 BLOCK = """
     a{n} = Conv<pads=[1,1,1,1]>(x{n}, w{n})  b{n} = BatchNormalization(a{n}, v, v, v, v)
     c{n} = Add(b{n}, three)  d{n} = Clip(c{n}, zero, six)  e{n} = Mul(b{n}, d{n})  f{n} = Div(e{n}, six)
     g{n} = Sub(x{n}, f{n})  h{n} = Tanh(g{n})  i{n} = Identity(h{n})  x{next} = Add(i{n}, f{n})
 """
-
-
-def seeded_resnet50(path: Path) -> Path:
-    model = onnx.load(Path(onnx.__file__).parent / "backend/test/data/light/light_resnet50.onnx")
-    constants, rng = {tensor.name: tensor for tensor in model.graph.initializer}, np.random.default_rng(0)
-    for node in [node for node in model.graph.node if node.op_type == "ConstantOfShape"]:
-        sizes = onnx.numpy_helper.to_array(constants[node.input[0]])
-        values = rng.normal(0, sizes[1:].prod() ** -0.5, sizes) if len(sizes) > 1 else rng.uniform(0.5, 1, sizes)
-        model.graph.initializer.append(onnx.numpy_helper.from_array(values.astype(np.float32), node.output[0]))
-        model.graph.node.remove(node)
-    model.ir_version = 4
-    onnx.save(model, path)
-    return path
 
 
 def chain(path: Path, nodes: int) -> Path:
@@ -78,7 +69,9 @@ def in_process(model: Path) -> float:
 
 def main(scratch: Path) -> None:
     models = arguments(__doc__).parse_args().models
-    resnet = models.resolve() / "resnet50.onnx" if models else seeded_resnet50(scratch / "resnet50.onnx")
+    resnet = (
+        models.resolve() / "resnet50.onnx" if models else with_seeded_weights("resnet50", scratch / "resnet50.onnx")
+    )
     slim, size = peer("onnxslim", "onnxslim", "onnxruntime") / "onnxslim", resnet.stat().st_size / 2**20
     costs = fastest(lambda: check(resnet), lambda: fresh(slim, resnet, "slim.onnx", "--model-check"))
     table(

@@ -11,7 +11,7 @@ from edgeship.graph.runtime import run, session
 from edgeship.graph.shapes import make_static
 from edgeship.targets.tidl.constraints import profile
 from edgeship.targets.tidl.socs import SOCS
-from support import zoo
+from support import light, zoo
 from support.layers import assert_same
 from support.stereo import stereo_network
 
@@ -62,3 +62,9 @@ def test_subgraphs_beyond_sixteen_go_to_the_cpu_unless_rewritten(tmp_path):
 @pytest.mark.parametrize("name", ["mobilenetv3_small", "efficientnet_b0", "ppocr_direction", "ppocr4_det", "yolox"])
 def test_real_models(name, soc, release):
     assert_whole(zoo.model(name), soc, release, zoo.SHAPES.get(name))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", light.NAMES)
+def test_caffe2_era_graphs(name, tmp_path):
+    assert_whole(light.with_seeded_weights(name, tmp_path / "light.onnx", hidden=64), "tda4vm", "11_00")
