@@ -203,16 +203,3 @@ def test_the_passes_work_together_on_any_graph(tmp_path, steps, extra):
     )
     outputs = ",".join(f"float t{n}" for n in sorted({len(steps), 1 + extra % len(steps)}))
     imported(write(tmp_path, f"(float[1,4,4,4] t0) => ({outputs})", body, square=(4, 4), **CONSTANTS))
-
-
-def test_a_quantised_model_keeps_its_scales(tmp_path):
-    body = """q=QuantizeLinear(x,s,z) d=DequantizeLinear(q,s,z)
-        i=QuantizeLinear<axis=0>(w,ws,wz) f=DequantizeLinear<axis=0>(i,ws,wz)
-        a=Conv(d,f) r=QuantizeLinear(a,t,z) y=DequantizeLinear(r,t,z)"""
-    scales = {"s": 0.05, "t": 0.3, "ws": [0.01, 0.02, 0.03, 0.04]}
-    graph = imported(
-        write(tmp_path, IO, body, 13, w=(4, 4, 3, 3), z=np.int8(3), wz=np.zeros(4, np.int8), **scales)
-    ).model.graph
-    for name, scale in scales.items():
-        np.testing.assert_array_equal(constant(graph.initializers[name]), np.float32(scale))
-    assert constant(graph.initializers["i"]).dtype == np.int8

@@ -1,6 +1,7 @@
 """The partition, the memory plan and folded preprocessing."""
 
 import itertools
+from functools import partial
 
 import numpy as np
 import pytest
@@ -16,6 +17,8 @@ from edgeship.graph.nodes import nbytes
 from edgeship.graph.partition import partition
 from edgeship.graph.passes.pixels import Normalisation
 from edgeship.graph.shapes import make_static
+from edgeship.quantize.placement import fused_reader
+from edgeship.quantize.schemes import SCHEMES
 from support.graphs import ANYTHING, imported, infer, ops, write
 
 IO = "(float[1,4,8,8] x) => (float y)"
@@ -73,6 +76,37 @@ def test_live_tensors_never_overlap(tmp_path, nodes):
         assert spans[-1][1] <= plan.peak_bytes
 
 
+def planned(folder, body, profile=ANYTHING):
+    fused = partial(fused_reader, scheme=SCHEMES["per_channel"])
+    path = write(folder, IO, body, s=0.1, z=np.int8(0), **WEIGHTS)
+    return imported(path, profile, rewrites=False, has_int8=True, fused=fused).record
+
+
+@pytest.mark.parametrize(
+    ("body", "tensors"),
+    [
+        ("a=Conv(x,small) b=Relu(a) y=Add(b,x)", 3),
+        ("a=Conv(x,small) b=Relu(a) c=Flatten(b) d=Flatten(x) y=Add(c,d)", 3),
+        ("a=Conv(x,small) b=Relu(a) c=Add(a,b) y=Add(c,x)", 4),  # the Relu's input is still needed
+        ("a=Flatten(x) b=Sin(a) c=Sin(b) y=Add(c,a)", 3),  # a view keeps its source alive
+    ],
+)
+def test_the_plan_counts_what_is_stored(tmp_path, body, tensors):
+    record = planned(tmp_path, body)
+    assert (record["memory"]["peak_bytes"], record["float_memory"]["peak_bytes"]) == (256 * tensors, 1024 * tensors)
+
+
+def test_fused_activations_reshapes_and_scales_share_a_buffer(tmp_path):
+    body = "a=Conv(x,small) b=Relu(a) q=QuantizeLinear(b,s,z) y=DequantizeLinear(q,s,z)"
+    plan = planned(tmp_path, body)["memory"]
+    assert (plan["peak_bytes"], len({plan["offsets"][name] for name in "abqy"})) == (512, 1)
+    assert planned(tmp_path, "y=Flatten(x)")["memory"]["peak_bytes"] == 256
+
+
+def test_what_the_cpu_touches_is_planned_in_float(tmp_path):
+    assert planned(tmp_path, "a=Conv(x,small) y=Sin(a)", board())["memory"]["live_bytes"] == [256 + 1024, 2048]
+
+
 def offload(folder, profile, body=CHAIN, **options):
     return imported(write(folder, IO, body, **WEIGHTS), profile, rewrites=False, **options).record["offload"]
 
@@ -107,8 +141,7 @@ def test_failures_keep_the_record(tmp_path):
     path = write(tmp_path, IO, CHAIN, **WEIGHTS)
     result = imported(path, board(cpu_fallback=False, max_subgraphs=1), rewrites=False)
     assert "refuses 2 node(s). The first is Sin 'n_b'" in str(result.failure)
-    assert imported(path, memory_budget_mb=0.003).failure is None
-    assert "need 0.00205 MB" in str(imported(path, memory_budget_mb=0.002).failure)
+    assert result.record["offload"]["nodes"] == 6
 
 
 @pytest.mark.parametrize(

@@ -52,7 +52,24 @@ def test_any_opset_comes_in(tmp_path, case):
 
 def test_an_open_batch_becomes_one(tmp_path):
     for batch in ("N", "?", "-1"):
-        assert output_shapes(write(tmp_path, f"(float[{batch},3] x) => (float y)", "y=Relu(x)")) == [[1, 3]]
+        path = write(tmp_path, f"(float[{batch},3] x) => (float y)", "y=Relu(x)")
+        assert output_shapes(path) == [[1, 3]]
+        assert imported(path).record["passes"] == [{"name": "fix input 'x' at [1, 3]", "count": 1}]
+
+
+def test_an_open_axis_follows_its_namesake(tmp_path):
+    path = write(tmp_path, "(float[N,W] a, float[N,2] b, float[M,2] c) => (float y, float z)", "y=Neg(b) z=Neg(c)")
+    assert output_shapes(path, {"a": [4, 9]}) == [[4, 2], [1, 2]]
+
+
+def test_the_ends_keep_their_names_layouts_and_order(tmp_path):
+    body = "t=Transpose<perm=[0,3,1,2]>(b) c=Conv(t,w) y=Transpose<perm=[0,2,3,1]>(c) z=Identity(y) k=Dropout(a)"
+    signature = "(float[N,5,6,3] b, float[2] unused, float[N,2] a) => (float z, float k, float y)"
+    io = describe_io(imported(write(tmp_path, signature, body, w=(2, 3, 3, 3))).model)
+    assert [[(item["name"], item["shape"]) for item in io[end]] for end in io] == [
+        [("b", [1, 5, 6, 3]), ("unused", [2]), ("a", [1, 2])],
+        [("z", [1, 3, 4, 2]), ("k", [1, 2]), ("y", [1, 3, 4, 2])],
+    ]
 
 
 def test_a_declared_size_can_be_overridden(tmp_path):
@@ -141,8 +158,9 @@ def test_half_precision_is_widened(tmp_path):
         "f=Cast<to=1>(x) h=Cast<to=10>(f) y=Mul(h,c)",
         c=np.float16([1, 2, 3, 4]),
     )
-    model = make_static(path).model
-    assert {value.dtype.name for node in model.graph for value in (*node.inputs, *node.outputs)} == {"FLOAT"}
+    shaped = make_static(path)
+    assert {value.dtype.name for node in shaped.model.graph for value in (*node.inputs, *node.outputs)} == {"FLOAT"}
+    assert shaped.record["steps"]["turn float16 inputs and outputs into float32"] == 2
 
 
 def test_a_saved_model_is_plain_onnx_with_every_shape(tmp_path):

@@ -29,11 +29,12 @@ def test_a_change_to_external_data_alone_is_seen(tmp_path):
 
 
 @pytest.mark.slow
-def test_a_budget_fails_the_run_and_keeps_the_findings(tmp_path):
+def test_a_budget_counts_the_width_in_use_and_keeps_the_findings(tmp_path):
     project = Project(tmp_path / "project")
-    assert "the budget is 0.001 MB" in " ".join(
-        check(project, "model.path=model.onnx", "target.memory_budget_mb=0.001", ok=False).split()
-    )
+    keys = ["model.path=model.onnx", "target.memory_budget_mb=0.004"]
+    check(project, *keys)
+    assert project.summary()["activation_bytes"] == (8 + 4) * 16 * 16
+    assert "need 0.0123 MB in float32" in check(project, *keys, "quantize=none", ok=False)
     summary = read_json(project / "out/summary.json")
     assert (summary["status"], summary["offload"]["nodes"]) == ("failed", 3)
 

@@ -61,14 +61,20 @@ def cut_before(graph: ir.Graph, nodes: Iterable[ir.Node], usable: Callable[[ir.V
 
 
 def input_shapes(graph: ir.Graph, given: Any) -> Shapes:
-    """A batch axis that is left open becomes 1. Any other needs model.shape."""
+    """An open axis takes the size given for its namesake in another input; failing that, a batch axis becomes 1."""
     declared = {str(value.name): _declared(value) for value in graph.inputs}
     chosen = _by_name(declared, given)
+    for name, sizes in chosen.items():
+        _check_fit(name, declared[name], sizes)
+    names = {str(value.name): _axis_names(value) for value in graph.inputs}
+    named: dict[Any, int] = {
+        axis: size for name, sizes in chosen.items() for axis, size in zip(names[name], sizes) if axis
+    }
     for name, axes in declared.items():
-        if name in chosen:
-            _check_fit(name, axes, chosen[name])
-        elif axes is not None and None not in axes[1:]:
-            chosen[name] = [1 if size is None else size for size in axes]
+        if name not in chosen and axes is not None:
+            known = [size or named.get(axis) for size, axis in zip(axes, names[name])]
+            if None not in known[1:]:
+                chosen[name] = [size or 1 for size in known]
     if missing := [name for name in declared if name not in chosen]:
         example = {name: chosen.get(name) or _example(axes) for name, axes in declared.items()}
         raise UserError(
@@ -108,6 +114,12 @@ def _declared(value: ir.Value) -> list[int | None] | None:
     if value.shape is None:
         return None
     return [size if isinstance(size, int) and size > 0 else None for size in value.shape]
+
+
+def _axis_names(value: ir.Value) -> list[tuple[int, str] | None]:
+    """With their positions, as some exporters give every open axis one name. Paddle's "?" and "-1" are no names."""
+    names = ["" if isinstance(size, int) else size.value or "" for size in value.shape or ()]
+    return [(axis, name) if name.isidentifier() else None for axis, name in enumerate(names)]
 
 
 def _by_name(declared: dict[str, Any], given: Any) -> Shapes:

@@ -11,11 +11,11 @@ from edgeship.errors import UserError
 from edgeship.graph.checked import run_checked
 from edgeship.graph.constraints import Profile
 from edgeship.graph.macs import macs
-from edgeship.graph.memory import plan_memory
+from edgeship.graph.memory import Fusion, no_fusion, plan_memory
 from edgeship.graph.nodes import shape
 from edgeship.graph.partition import Partition, advise_cut, check_deny, partition
 from edgeship.graph.passes.pixels import Normalisation, seeded_pixels, take_pixels
-from edgeship.graph.passes.schedule import CANONICAL, Pass, tidying
+from edgeship.graph.passes.schedule import CANONICAL, SCALES, Pass, tidying
 from edgeship.graph.reference import Reference
 from edgeship.graph.rewrites.apply import rewrite_refused
 from edgeship.graph.shapes import Shaped, count_layers, make_static
@@ -27,8 +27,9 @@ REWRITES = "rewrite refused nodes"
 class Options:
     rewrites: bool = True
     deny: Collection[str] = ()
-    memory_budget_mb: float | None = None
     pixel_inputs: dict[str, Normalisation] = field(default_factory=dict)
+    has_int8: bool = False
+    fused: Fusion = no_fusion
 
 
 @dataclass(frozen=True)
@@ -64,11 +65,13 @@ def import_model(shaped: Shaped, profile: Profile, options: Options) -> Imported
     passes = [*CANONICAL]
     if options.rewrites:
         passes += [Pass(REWRITES, rewrite), *tidying(lambda node: profile.refusal(node) is None)]
+    passes += SCALES
     outcome = run_checked(start, passes, Reference(source, seeded_pixels(source.graph, options.pixel_inputs)))
     graph = outcome.model.graph
     check_deny(options.deny, [str(node.name) for node in graph], [str(node.name) for node in source.graph])
     found = advise_cut(graph, partition(graph, profile, options.deny), set(shaped.record["tensors"]), options.deny)
-    counts = {"fold constants": shaped.record["folded"]} | outcome.counts
+    counts = shaped.record["steps"] | outcome.counts
+    in_float = plan_memory(graph, options.fused)
     record = {
         "layers_before": shaped.record["layers"],
         "layers_after": count_layers(graph),
@@ -82,9 +85,10 @@ def import_model(shaped: Shaped, profile: Profile, options: Options) -> Imported
         "offload": found.record(),
         "offload_before": notes.get("offload_before", found.counts()),
         "graph": _outline(graph, found),
-        "memory": vars(plan_memory(graph)),
+        "memory": vars(plan_memory(graph, options.fused, found.subgraph) if options.has_int8 else in_float),
+        "float_memory": vars(in_float),
     }
-    return Imported(outcome.model, record, _refused(record, profile) or _over_budget(record, options.memory_budget_mb))
+    return Imported(outcome.model, record, _refused(record, profile))
 
 
 def _outline(graph: ir.Graph, found: Partition) -> list[dict[str, Any]]:
@@ -111,16 +115,4 @@ def _refused(record: dict[str, Any], profile: Profile) -> UserError | None:
         f"{profile.name} has no CPU fallback, and refuses {len(refused)} node(s). "
         f"The first is {first['op']} '{first['node']}': {first['reason']}",
         first["remedy"] or "Cut the model before it with model.outputs, or choose another target.",
-    )
-
-
-def _over_budget(record: dict[str, Any], budget_mb: float | None) -> UserError | None:
-    memory = record["memory"]
-    if budget_mb is None or memory["peak_bytes"] <= budget_mb * 1e6:
-        return None
-    live = memory["live_bytes"]
-    where = f", most of all at '{record['graph'][live.index(max(live))]['name']}'" if live else ""
-    return UserError(
-        f"The activations need {memory['peak_bytes'] / 1e6:.3g} MB in float32{where}; the budget is {budget_mb:g} MB",
-        "Use a smaller model.shape, or raise target.memory_budget_mb.",
     )

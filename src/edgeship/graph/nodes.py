@@ -6,6 +6,9 @@ from typing import Any, cast
 import numpy as np
 import onnx_ir as ir
 
+RESHAPES = ("Reshape", "Flatten", "Squeeze", "Unsqueeze")
+QDQ = ("QuantizeLinear", "DequantizeLinear")
+
 
 def shape(value: ir.Value | None) -> tuple[int, ...]:
     assert value is not None and value.shape is not None, value

@@ -3,6 +3,7 @@
 import difflib
 from collections.abc import Collection
 from dataclasses import dataclass, replace
+from itertools import pairwise
 from typing import Any
 
 import onnx
@@ -12,9 +13,8 @@ from edgeship.errors import UserError
 from edgeship.graph.boundary import cut_before
 from edgeship.graph.constraints import Profile, Refusal
 from edgeship.graph.macs import macs
-from edgeship.graph.nodes import is_weight
+from edgeship.graph.nodes import QDQ, is_weight
 
-QDQ = ("QuantizeLinear", "DequantizeLinear")
 HEAD_SHARE = 0.01  # a node is in the model's head if less than this share of the MACs follows it
 
 
@@ -54,9 +54,7 @@ def partition(graph: ir.Graph, profile: Profile, deny: Collection[str] = ()) -> 
         if node not in refused:
             levels.setdefault(level, []).append(node)
     most = profile.max_subgraph_nodes or len(graph)
-    groups = [
-        nodes[start : start + most] for _, nodes in sorted(levels.items()) for start in range(0, len(nodes), most)
-    ]
+    groups = [group for _, nodes in sorted(levels.items()) for group in _split(nodes, most)]
     by_work = sorted(range(len(groups)), key=lambda index: (-sum(map(macs, groups[index])), -len(groups[index])))
     # Without a CPU to fall back on, the first refusals already fail the import, and more would only hide them.
     limit = profile.max_subgraphs if profile.cpu_fallback or not refused else len(groups)
@@ -68,6 +66,12 @@ def partition(graph: ir.Graph, profile: Profile, deny: Collection[str] = ()) -> 
     refused |= {node: surplus for index in by_work[limit:] for node in groups[index]}
     subgraph = {node: number for number, index in enumerate(sorted(by_work[:limit])) for node in groups[index]}
     return Partition(subgraph, {node: refused[node] for node in graph if node in refused})
+
+
+def _split(nodes: list[ir.Node], most: int) -> list[list[ir.Node]]:
+    """Into runs of at most so many layers. The nodes that carry scales are no layers."""
+    starts = [index for index, node in enumerate(nodes) if node.op_type not in QDQ][most::most]
+    return [nodes[start:end] for start, end in pairwise([0, *starts, len(nodes)])]
 
 
 def refusal(node: ir.Node, profile: Profile, deny: Collection[str] = ()) -> Refusal | None:

@@ -11,14 +11,15 @@ import numpy as np
 import onnx_ir as ir
 
 from edgeship.graph.equivalence import TOLERANCE, difference, seeded_inputs
-from edgeship.graph.nodes import reads, shape
+from edgeship.graph.nodes import RESHAPES, reads, shape
 from edgeship.graph.tracing import RunFailed, trace
+from edgeship.graph.unrounding import roundings, unrounded
 
 Inputs = dict[tuple[str | None, ir.DataType | None], np.ndarray]  # by name and type: pixels may come in two forms
 Samples = dict[str | None, tuple[tuple[int, ...], np.ndarray]]
 
 PLACES = np.sort(np.random.default_rng(0).random(2048))  # where a large tensor is sampled
-MOVING = ("Identity", "Reshape", "Flatten", "Squeeze", "Unsqueeze", "Transpose", "Slice", "Split", "Concat", "Resize")
+MOVING = ("Identity", *RESHAPES, "Transpose", "Slice", "Split", "Concat", "Resize")
 NUDGE = 1e-6  # about what a layer's rounding does to a value
 AMPLIFIED = 10  # an edit may move a tensor this many times as far as the nudge does
 
@@ -61,10 +62,17 @@ class Reference:
             if (found := samples[value.name][0]) != shape(value):
                 return Verdict(np.inf, f"tensor '{value.name}' is {list(found)} in a real run, not {value.shape}")
         errors = self._errors(samples)
+        mismatch = self._mismatch(errors)
+        if mismatch and roundings(self._model):
+            # The last bit of a sum can decide which way a value is rounded, and that moves it by a whole step.
+            mismatch = Reference(unrounded(self._model), self._inputs).check(unrounded(model)).mismatch
+        return Verdict(max((errors.get(name, 0.0) for name in outputs), default=0.0), mismatch)
+
+    def _mismatch(self, errors: dict[str | None, float]) -> str | None:
         for name, error in errors.items():
             if error > TOLERANCE and error > AMPLIFIED * self._sensitivity[name]:
-                return Verdict(error, f"tensor '{name}' moved by {error:.2g} of its largest value")
-        return Verdict(max((errors.get(name, 0.0) for name in outputs), default=0.0))
+                return f"tensor '{name}' moved by {error:.2g} of its largest value"
+        return None
 
     @cached_property
     def _sensitivity(self) -> dict[str | None, float]:

@@ -15,7 +15,7 @@ from edgeship.graph.nodes import shape
 from edgeship.graph.reference import Reference
 from edgeship.graph.static import CHECK_SHAPE, DoesNotFit, Walk
 from edgeship.graph.tracing import RunFailed
-from edgeship.graph.weights import check_finite
+from edgeship.graph.weights import WAS_HALF, check_finite
 
 
 @dataclass(frozen=True)
@@ -34,7 +34,7 @@ def make_static(path: Path, given_shape: Any = None, outputs: Sequence[str] = ()
         given_shape = {name: sizes for name, sizes in given_shape.items() if name not in dropped}
     shapes = boundary.input_shapes(source.graph, given_shape)
     try:
-        return _at_shapes(source, shapes)
+        shaped = _at_shapes(source, shapes)
     except DoesNotFit:
         # A model that leaves every axis open does not say which layout it takes, but it works in only one.
         for layout in boundary.FROM_OTHER_LAYOUT if given_shape is not None else ():
@@ -42,10 +42,20 @@ def make_static(path: Path, given_shape: Any = None, outputs: Sequence[str] = ()
             if other != shapes and _works(source, other):
                 raise boundary.wrong_layout(layout, other) from None
         raise
+    return Shaped(shaped.model, shaped.record | {"steps": _boundary_steps(source, shapes) | shaped.record["steps"]})
 
 
 def count_layers(graph: ir.Graph) -> dict[str, int]:
     return dict(sorted(Counter(node.op_type for node in graph).items(), key=lambda item: (-item[1], item[0])))
+
+
+def _boundary_steps(source: ir.Model, shapes: boundary.Shapes) -> dict[str, int]:
+    """Where the model's ends are no longer as declared, which its caller has to know."""
+    graph = source.graph
+    resized = [str(value.name) for value in graph.inputs if value.shape != shapes[str(value.name)]]
+    steps = {f"fix input '{name}' at {shapes[name]}": 1 for name in resized}
+    widened = sum(WAS_HALF in value.meta for value in (*graph.inputs, *graph.outputs))
+    return steps | {"turn float16 inputs and outputs into float32": widened}
 
 
 def _works(source: ir.Model, shapes: boundary.Shapes) -> bool:
@@ -89,7 +99,7 @@ def _at_shapes(declared: ir.Model, shapes: boundary.Shapes) -> Shaped:
         )
     record = {
         "layers": count_layers(source.graph),
-        "folded": walk.folded,
+        "steps": {"fold constants": walk.folded},
         "max_error": verdict.max_error,
         "tensors": [value.name for node in source.graph for value in node.outputs if value.name in made],
     }

@@ -10,6 +10,7 @@ from edgeship.graph.nodes import attribute, constant
 from edgeship.graph.sources import check_size, data_file
 
 HALF = ir.DataType.FLOAT16
+WAS_HALF = "was_half"  # marks a widened tensor
 WEIGHTED = ("Conv", "ConvTranspose", "Gemm", "MatMul", "BatchNormalization", "LayerNormalization", "PRelu")
 
 
@@ -32,7 +33,7 @@ def read_weights(model: ir.Model, path: Path) -> None:
     for graph in graphs:
         for value in (*graph.inputs, *(value for node in graph for value in node.outputs)):
             if value.dtype == HALF:
-                value.dtype = ir.DataType.FLOAT
+                value.dtype, value.meta[WAS_HALF] = ir.DataType.FLOAT, True
         for node in graph:
             _widen_attributes(node, path)
 

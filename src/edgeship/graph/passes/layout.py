@@ -6,11 +6,10 @@ import numpy as np
 import onnx_ir as ir
 
 from edgeship.graph.edit import Builder, attributes_of
-from edgeship.graph.nodes import attribute, constant, operand, producer, shape
+from edgeship.graph.nodes import RESHAPES, attribute, constant, operand, producer, shape
 from edgeship.graph.passes.affine import as_affine
 
 Accepts = Callable[[ir.Node], bool]
-RESHAPES = ("Reshape", "Flatten", "Squeeze", "Unsqueeze")
 ELEMENT_WISE = (
     "Abs", "Add", "Celu", "Clip", "Div", "Elu", "Erf", "Exp", "Gelu", "HardSigmoid", "HardSwish", "LeakyRelu",
     "Log", "Max", "Min", "Mish", "Mul", "Neg", "Pow", "PRelu", "Reciprocal", "Relu", "Selu", "Sigmoid", "Softplus",

@@ -6,7 +6,8 @@ from functools import partial
 
 import onnx_ir as ir
 
-from edgeship.graph.passes import activations, affine, explicit, layer_norm, layout, pools, redundant
+from edgeship.graph.nodes import RESHAPES
+from edgeship.graph.passes import activations, affine, explicit, layer_norm, layout, pools, redundant, scales
 
 Edit = Callable[[ir.Node], bool]
 
@@ -34,7 +35,7 @@ def remembering(
 def tidying(accepts: layout.Accepts) -> list[Pass]:
     return [
         sweep("merge Transposes", partial(layout.merge_transposes, accepts=accepts), ["Transpose"]),
-        sweep("merge Reshapes", partial(layout.merge_reshapes, accepts=accepts), ["Transpose", *layout.RESHAPES]),
+        sweep("merge Reshapes", partial(layout.merge_reshapes, accepts=accepts), ["Transpose", *RESHAPES]),
     ]
 
 
@@ -68,4 +69,9 @@ CANONICAL = [
     *_LAYOUT,  # what was folded away may have stood between Transposes
     *_FOLDS,
     _NO_OPS,
+]
+# After the rewrites, as these make such layers too.
+SCALES = [
+    sweep("carry scales through moves", scales.carry_forward, scales.MOVING),
+    sweep("carry scales through moves", scales.carry_backward, scales.MOVING, backward=True),
 ]

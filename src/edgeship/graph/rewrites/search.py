@@ -9,7 +9,7 @@ import onnx_ir as ir
 
 from edgeship.graph.constraints import Profile
 from edgeship.graph.macs import macs
-from edgeship.graph.nodes import shape
+from edgeship.graph.nodes import RESHAPES, shape
 from edgeship.graph.rewrites.replacement import Replacement
 from edgeship.graph.rewrites.rule import Rule
 
@@ -17,7 +17,6 @@ DEPTH = 6
 # An accelerator multiplies far faster than it moves memory or starts a layer, so both are priced in MACs too.
 MACS_PER_ELEMENT = 32
 MACS_PER_LAYER = 2000
-VIEWS = ("Flatten", "Reshape", "Squeeze", "Unsqueeze")
 LAST_RESORT = 10**18
 
 
@@ -99,7 +98,7 @@ def _settled(found: list[Choice | None]) -> bool:
 
 
 def _cost(node: ir.Node) -> int:
-    written = 0 if node.op_type in VIEWS else sum(prod(shape(value)) for value in node.outputs)
+    written = 0 if node.op_type in RESHAPES else sum(prod(shape(value)) for value in node.outputs)
     return macs(node) + MACS_PER_ELEMENT * written + (MACS_PER_LAYER if written else 1)
 
 
