@@ -29,6 +29,7 @@ def composer(tmp_path):
         ("target=tda5vm", ["tda5vm", "tda4vm"]),
         ("target.release=11_00", ["target.release", "chosen target"]),
         ("frames.count=1,2", ["frames.count", "-m"]),
+        ("model=[1]", ["model"]),
         ("model.onnx", ["model.onnx", "key=value"]),
         ("model.shape=[1,3", ["model.shape"]),
         ("flow.time_limit_seconds=inf", ["flow.time_limit_seconds"]),

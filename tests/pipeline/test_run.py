@@ -127,6 +127,8 @@ def test_check_needs_no_frames_and_until_stops_early(project):
     project.run("flow.until=compile", "target=tda4vm")
     assert project.summary()["status"] == "prepared" and "evaluate" not in project.bodies()
     assert "prepared" in project.run("target=tda4vm", "device=local", ok=False)
+    unbuilt = project.run("target=openvx")
+    assert "not measured" in unbuilt and "target.sdk" in unbuilt
 
 
 def test_a_projects_own_stage_is_cached_and_follows_its_code(project):

@@ -37,8 +37,11 @@ def test_a_failed_point_is_shown_and_stops_no_other(project):
     assert sorted(point["status"] for point in project.summary()["points"]) == ["compiled"] * 2 + ["failed"] * 4
     project.run("frames.cuont=4", ok=False)
     assert not list(project.folder.glob("out/*/bundle"))
-    project.run("-m", "model.path=absent.onnx,gone.onnx", ok=False)
+    assert "frames.count" in project.run("-m", "model.path=absent.onnx,gone.onnx", "frames.cuont=4", ok=False)
     assert len(project.summary()["points"]) == 2
+    project.run("-m", "target=absent,onnxruntime,am68a", "target.handover=qdq", "flow.until=import")
+    absent, without_the_key, sound = (point["error"] for point in project.summary()["points"])
+    assert "target/absent" in absent and "target.handover" in without_the_key and sound is None
 
 
 @pytest.mark.slow
@@ -59,7 +62,6 @@ def summary(sqnr, size, latency, *, passed=True, emulated=False, command="edgesh
     return {
         "status": "compiled",
         "command": command,
-        "scheme": "per_channel",
         "size_bytes": size * 1e6,
         "evaluation": {"passed": passed, "frames": 8, "metrics": {"sqnr_db": sqnr}},
         "devices": [{"ok": True, "latency_ms": {"median": latency}, "emulated": emulated}],
@@ -83,7 +85,7 @@ def test_the_best_point_is_on_the_front_and_within_the_limits(figures, limit):
 
 def test_no_missed_gate_emulated_time_or_unrun_float_build_wins():
     points = {"0": summary(30, 1, 1, passed=False), "1": summary(20, 1, 1, emulated=True), "2": summary(10, 1, 1)}
-    points["3"] = summary(100, 1, 1) | {"status": "prepared", "remaining": "Build it.", "scheme": None}
+    points["3"] = summary(100, 1, 1) | {"status": "prepared", "evaluation": None}
     assert sweep.compare(points, None, max_latency_ms=5)["best"] == "2"
     assert [sweep.merit(point, None, max_latency_ms=5) > 0 for point in points.values()] == [False, False, True, False]
 

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from edgeship.flows import local
-from edgeship.flows.results import leaving_failure
+from edgeship.flows.results import REPORT, leaving_failure
 from edgeship.pipeline.compose import Composer
 from edgeship.pipeline.store import Store
 from edgeship.report import terminal
@@ -38,8 +38,8 @@ def check(overrides: list[str]) -> int:
 
 def show(summary: dict[str, Any], text: str, out: str | None = None) -> int:
     print(text)
-    if out:
-        print(terminal.printable(f"Report: {Path(out) / 'report.html'}"), flush=True)
+    if out and (report := Path(out) / REPORT).exists():
+        print(terminal.printable(f"Report: {report}"), flush=True)
     if summary["status"] == "failed":
         print(terminal.printable(f"error: {summary['error']}"), file=sys.stderr)
     return int(summary["status"] == "failed")

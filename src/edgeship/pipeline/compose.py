@@ -37,9 +37,8 @@ from edgeship.pipeline.overrides import for_hydra, misspelt, quoted
 
 PACKAGED = Path(edgeship.conf.__file__).parent
 SCHEMA = "edgeship_schema"
-SWEEP_WIDE = re.compile(
-    r"(out|sweep|flow|model\.path)\b"
-)  # the model may be among the results to be cleared
+UNCOMPOSED = "uncomposed"
+SWEEP_WIDE = re.compile(r"(out|sweep|flow|model\.path)\b")  # the model may be among the results to be cleared
 Point = Callable[[Callable[[], Config], list[str], int], float]  # config, overrides, number: merit, higher is better
 
 
@@ -49,10 +48,24 @@ class _Loader(ConfigLoaderImpl):
     def __init__(self, search_path: ConfigSearchPath) -> None:
         super().__init__(search_path)
         self.merged: dict[tuple[str, ...], DictConfig] = {}  # by choice of files
+        self.sweeping = False
 
     def load_configuration(
         self, config_name: str | None, overrides: list[str], run_mode: RunMode, *_: Any, **__: Any
     ) -> DictConfig:
+        """Hydra would give up a sweep for one point that does not compose, or for a key that only its targets have."""
+        try:
+            return self._load(config_name, overrides, run_mode)
+        except (HydraException, OmegaConfBaseException):
+            if not self.sweeping:
+                raise
+        hydras = [text for text in overrides if _parse(text).is_hydra_override()]
+        bare = self._load(config_name, hydras, run_mode)
+        bare.hydra.overrides.task = [text for text in overrides if text not in hydras]
+        bare.hydra.job.name = UNCOMPOSED
+        return bare
+
+    def _load(self, config_name: str | None, overrides: list[str], run_mode: RunMode) -> DictConfig:
         if run_mode is RunMode.MULTIRUN:
             return super().load_configuration(config_name, overrides, run_mode)
         parsed = [_parse(override) for override in overrides]
@@ -67,7 +80,8 @@ class _Loader(ConfigLoaderImpl):
 
     def _chooses(self, override: Override) -> bool:
         key = override.key_or_group
-        is_group = "." not in key and not isinstance(override.value(), dict) and self.repository.group_exists(key)
+        named = not isinstance(override.value(), dict | list)
+        is_group = "." not in key and named and self.repository.group_exists(key)
         return override.is_hydra_override() or is_group
 
 
@@ -82,7 +96,8 @@ class Composer:
         search_path.prepend("edgeship", str(PACKAGED), anchor=SearchPathQuery(provider="schema"))
         version.setbase("1.3")
         GlobalHydra.instance().clear()
-        self.hydra = Hydra("edgeship", _Loader(search_path))
+        self.loader = _Loader(search_path)
+        self.hydra = Hydra("edgeship", self.loader)
         GlobalHydra.instance().initialize(self.hydra)
         if str(project) not in sys.path:
             sys.path.append(str(project))  # for the project's own stages and metrics
@@ -114,6 +129,8 @@ class Composer:
             own = _as_typed(state.overrides.task)
 
             def config() -> Config:
+                if state.job.name == UNCOMPOSED:
+                    return Composer(project).compose(own)  # says why
                 with _plain_errors(own):
                     return _typed(composed, project)
 
@@ -122,6 +139,7 @@ class Composer:
 
         quiet = ["hydra/job_logging=none", "hydra/hydra_logging=none", "hydra.output_subdir=null"]
         ours = [*quiet, f"hydra.sweep.dir={quoted(str(scratch))}"]
+        self.loader.sweeping = True
         with _plain_errors(overrides):
             self.hydra.multirun("config", job, ours + for_hydra(overrides, _keys(), sweep=True))
 

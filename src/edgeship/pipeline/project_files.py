@@ -15,7 +15,7 @@ STARTERS = {
     "params.yaml": "# What `edgeship run` takes, such as [model.path=data/model.onnx, target=am68a].\noverrides: []\n",
     "prefect.toml": "[server]\nanalytics_enabled = false\n",
 }
-IGNORED = ["/out/", "/data/store/", "/data/device/"]
+IGNORED = ["/out/", "/dvc_plots/", "/data/store/", "/data/device/"]
 
 
 def dvc_yaml(stages: list[Stage], existing: dict[str, Any]) -> str:

@@ -15,7 +15,8 @@ RECORDS = {"import": "import.json", "frames": "frames.json", "quantize": "quanti
 
 def run_page(summary: dict[str, Any], folders: dict[str, Path]) -> bytes:
     """`folders` holds the result of each stage that the run got through."""
-    records = {stage: read_json(folders[stage] / file) for stage, file in RECORDS.items() if stage in folders}
+    paths = {stage: folders[stage] / file for stage, file in RECORDS.items() if stage in folders}
+    records = {stage: read_json(path) for stage, path in paths.items() if path.exists()}
 
     def picture(stage: str, file: str) -> str:
         kind = "png" if file.endswith(".png") else "jpeg"

@@ -7,7 +7,6 @@ import shlex
 from typing import Any
 
 from edgeship.errors import UserError
-from edgeship.report.wording import is_measured
 
 Summary = dict[str, Any]
 Point = dict[str, Any]
@@ -15,7 +14,7 @@ Point = dict[str, Any]
 ACCURACIES = ("accuracy", "agreement", "mask_agreement", "sqnr_db")  # the most direct first
 COSTS = ("size_mb", "latency_ms", "memory_mb")
 COUNTABLE = 100  # frames; a share of fewer is too coarse to rank by
-FIGURES = {"size_mb": "{:.2f}", "mmacs": "{:,.1f}", "memory_mb": "{:.2f}", "offload": "{:.1%}", "latency_ms": "{:.2f}"}
+FIGURES = {"size_mb": "{:.3f}", "mmacs": "{:,.1f}", "memory_mb": "{:.2f}", "offload": "{:.1%}", "latency_ms": "{:.2f}"}
 
 
 def merit(summary: Summary, objective: str | None, **limits: float | None) -> float:
@@ -45,7 +44,9 @@ def compare(summaries: dict[str, Summary], objective: str | None, **limits: floa
         verdict = f"The best point by {objective} is {best['point']}. To {step}:"
         return table | {"best": best["point"], "command": best["command"], "verdict": verdict}
     if all(point["status"] == "failed" for point in points):
-        cause, remedy = "Every point of the sweep failed", "Each one's cause is in the table and in sweep.csv."
+        errors = {point["error"] for point in points}
+        cause = "Every point of the sweep failed"
+        remedy = errors.pop() if len(errors) == 1 else "Each one's cause is in the table and in sweep.csv."
         return table | UserError(cause, remedy).as_failure() | {"verdict": f"{cause}."}
     if sound and not ranked:
         return table | {"verdict": f"No point has a figure called '{objective}'. Set sweep.objective to a column."}
@@ -85,7 +86,7 @@ def _metric_names(table: dict[str, Any]) -> list[str]:
 
 
 def _point(number: str, summary: Summary, common: set[str]) -> Point:
-    evaluation, offload = summary["evaluation"] if is_measured(summary) else {}, summary.get("offload")
+    evaluation, offload = summary.get("evaluation") or {}, summary.get("offload")
     timed = [device for device in summary.get("devices", []) if device["ok"]]
 
     def millions(key: str) -> float | None:

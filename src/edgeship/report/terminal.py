@@ -65,6 +65,9 @@ def import_text(record: dict[str, Any]) -> str:
 
 def sweep_text(table: dict[str, Any]) -> str:
     header, *rows = sweep.cells(table)
-    failures = [f"{point['point']}: {point['error']}" for point in table["points"] if point["error"]]
+    failed: dict[str, list[str]] = {}
+    for point in table["points"]:
+        failed.setdefault(point["error"], []).append(point["point"])
+    failures = [f"{', '.join(numbers)}: {error}" for error, numbers in failed.items() if error]
     closing = [*failures, table["verdict"], *filter(None, [table["command"]])]
     return "\n" + columns([header, *rows]) + "\n\n" + printable("\n".join(closing))

@@ -10,11 +10,6 @@ SHARES = {
 }
 
 
-def is_measured(summary: dict[str, Any]) -> bool:
-    """Where what ships cannot run here, the int8 model stands in for it. A float model standing in proves nothing."""
-    return bool(summary.get("evaluation")) and not (summary.get("remaining") and not summary["scheme"])
-
-
 def answer(summary: dict[str, Any]) -> tuple[str, str]:
     """Can I ship this? The tone, and the answer in a few words."""
     evaluation = summary.get("evaluation")
@@ -35,7 +30,7 @@ def verdict(summary: dict[str, Any]) -> str:
     if status == "checked":
         return "The model was read and checked. Nothing is compiled yet."
     if evaluation is None:
-        return "A bundle was made, but its accuracy was not measured."
+        return f"A bundle was made, but its accuracy was not measured. {summary['remaining'] or ''}".rstrip()
     if not evaluation["passed"]:
         missed = "The model misses the accuracy gate, and went on only because evaluate.gate=false."
         return f"{missed} {summary['remaining'] or ''}".rstrip()
@@ -56,12 +51,12 @@ def next_step(summary: dict[str, Any]) -> str:
         mend = "Apply the remedies below, or accept those nodes off the accelerator. "
         refused = summary["offload"] and summary["offload"]["refused"]
         return mend * bool(refused) + "To quantise and compile it, use edgeship run with frames.path and preprocess."
-    if evaluation is None:
+    if "evaluate" not in summary["stages"]:
         return "Run it without flow.until, to measure it."
-    if not evaluation["passed"]:
+    if evaluation and not evaluation["passed"]:
         return "Read the diagnosis below before you rely on it."
     if summary["status"] == "prepared":
-        return "Finish the compile on a machine that has the vendor's tools."
+        return "Finish the build with the vendor's tools, as said above."
     if summary["status"] == "deployed":
         return "Have your application load the device's current release."
     return "Run it as a single run, with device=ssh and device.host set for a board."
@@ -79,8 +74,9 @@ def facts(summary: dict[str, Any]) -> list[tuple[str, str]]:
     if evaluation := summary.get("evaluation"):
         frames = count(evaluation["frames"], "held-out frame")
         stand_in = f" (of {evaluation['ran_on']}: what ships has not run yet)" if summary["remaining"] else ""
-        measured = f"{measures(evaluation['metrics'])}, on {frames}{stand_in}"
-        rows.append(("Accuracy", measured if is_measured(summary) else "not measured: what ships has not run yet"))
+        rows.append(("Accuracy", f"{measures(evaluation['metrics'])}, on {frames}{stand_in}"))
+    elif summary.get("remaining"):
+        rows.append(("Accuracy", "not measured: what ships has not run yet"))
     for device in summary.get("devices", []):
         rows.append(("Device", f"{device['host']}: {_timing(device) if device['ok'] else 'failed'}"))
     return rows
