@@ -77,9 +77,9 @@ def general(soc: Soc, release: str) -> Iterator[Constraint]:
     yield Constraint(tuple(sorted(known)), "A tensor has at most six axes", over_six_axes, "Merge some of its axes.")
     yield Constraint(
         tuple(sorted(known - {"ArgMax", "Cast", "Reshape"})),
-        "Layers compute on real numbers",
+        "A layer's tensors are float32",
         not_real,
-        CUT,
+        "Export it in float32, or cut the model before it with model.outputs.",
         documented=False,
     )
     yield Constraint(
