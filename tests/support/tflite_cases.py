@@ -32,6 +32,12 @@ def in_nhwc(op, *operands, **attributes):
     return then(layer("MaxPool", IMAGE, kernel_shape=[1, 1]), op, *operands, **attributes)
 
 
+def twice_joined(shape, axis, op, *operands, **attributes):
+    """Two layers that share a scale and have no other reader, so that Arm NN has them write into their Concat."""
+    layers = [(op, operands, attributes), (op, operands[::-1], attributes)]
+    return Case(shape, [*layers, ("Concat", ("t0_0", "t1_0"), {"axis": axis})], shape if "y" in operands else None)
+
+
 WINDOW = {"kernel_shape": [3, 3], "strides": [2, 2], "pads": [1, 1, 1, 1]}
 CASES = {
     "conv same": conv(IMAGE, 8, [3, 3], pads=[1, 1, 1, 1]),
@@ -119,6 +125,10 @@ CASES = {
     "concat": layer("Concat", IMAGE, "y", second=(1, 2, 9, 12), axis=1),
     "concat constant": in_nhwc("Concat", weights(1, 6, 2, 12), axis=2),
     "concat of 5 axes": layer("Concat", (1, 2, 3, 4, 5), "y", second=(1, 2, 3, 4, 2), axis=4),
+    "concat of sums": twice_joined(IMAGE, 1, "Add", "x", "y"),
+    "concat of products": twice_joined(TOKENS, 2, "Mul", "x", "y"),
+    "concat of activations": twice_joined(IMAGE, 3, "HardSwish", "x"),
+    "concat of pools in a batch": twice_joined((2, 6, 9, 12), 2, "MaxPool", "x", **WINDOW),
     "split": in_nhwc("Split", ints(1, 2, 3), axis=1),
     "slice": in_nhwc("Slice", ints(1, 2), ints(4, 9), ints(1, 3), ints(1, 1)),
     "slice strided": in_nhwc("Slice", ints(1, 0), ints(9, 12), ints(2, 3), ints(2, 3)),

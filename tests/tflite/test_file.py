@@ -39,6 +39,12 @@ def test_no_operator_is_wasted(name, expected):
     assert operators(written(name)) == expected.split()
 
 
+@pytest.mark.parametrize("name", [name for name in CASES if name.startswith(("Mul", "Max", "Min", "PRelu", "Clip"))])
+def test_what_cpuacc_rounds_badly_still_computes_in_int8(name):
+    lowered = lower(CASES[name].quantised(), armnn=True)
+    assert "DEQUANTIZE" not in operators(serialise(lowered)) and not lowered.in_float
+
+
 def test_the_same_model_gives_the_same_bytes():
     assert written("conv grouped") == written("conv grouped")
 
@@ -109,10 +115,7 @@ def test_the_validator_finds_a_broken_rule(name, damage, message):
         "global average",
         "bilinear centred",
         "Gelu",
-        "Mul",
         "Min",
-        "PRelu broadcast",
-        "HardSigmoid saturating",
     ],
 )
 def test_the_validator_knows_what_only_litert_runs_correctly(name):

@@ -125,7 +125,7 @@ def test_a_saturating_hard_sigmoid_rounds_nothing(tmp_path):
 
 def test_a_run_deploys_on_litert_and_only_compiles_for_an_absent_armnn(tmp_path):
     project = Project(tmp_path / "project")
-    project.run("target=litert", "quantize=minmax")
+    assert "XNNPACK" not in project.run("target=litert", "quantize=minmax")
     assert project.summary()["status"] == "deployed"
     [port] = json.loads((project / "out/bundle/manifest.json").read_text())["runtime"]["inputs"].values()
     assert (port["layout"], port["dtype"], port["shape"], port["zero_point"]) == ("NHWC", "int8", [1, 16, 16, 3], -128)

@@ -36,7 +36,7 @@ def build(job: Build, name: str) -> Built:
     findings = []
     if in_float:
         count = f"{len(in_float)} layers, from '{in_float[0]}' on," if in_float[1:] else f"Layer '{in_float[0]}'"
-        findings.append(f"{count} will compute in float between int8 tensors, for want of a sound int8 kernel.")
+        findings.append(f"{count} will compute in float between int8 tensors, for want of an int8 kernel.")
     if name == "armnn":
         findings.append("Accuracy is measured on LiteRT; a deployment compares Arm NN's outputs with LiteRT's.")
     return Built(runtime, findings=findings)

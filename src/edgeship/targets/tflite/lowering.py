@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from math import prod
 from typing import Any
 
 import onnx_ir as ir
@@ -10,7 +11,9 @@ from edgeship.targets.tflite import ports
 from edgeship.targets.tflite.layers import elementwise, linear, movement, pooling, resize
 from edgeship.targets.tflite.layout import View
 from edgeship.targets.tflite.qdq import Layer, is_constant, quant_of
-from edgeship.targets.tflite.tensors import Tensor, requantised
+from edgeship.targets.tflite.tensors import Tensor, copied, in_order, requantised
+
+WINDOWED = ("CONV_2D", "DEPTHWISE_CONV_2D", "MAX_POOL_2D", "AVERAGE_POOL_2D")
 
 
 def _quantise(layer: Layer) -> View:
@@ -82,4 +85,17 @@ def lower(model: ir.Model, armnn: bool) -> Lowered:
     lowered.interface["outputs"] = {
         value.name: ports.describe_output(value, views, lowered.outputs) for value in model.graph.outputs
     }
+    if armnn:
+        _copy_into_concatenations(lowered)
     return lowered
+
+
+def _copy_into_concatenations(lowered: Lowered) -> None:
+    """Arm NN has layers write straight into a concatenation, and CpuAcc's kernels then ignore the gaps between rows.
+
+    RESHAPE minds them, and windowed layers are kept from writing there when the axis is one of the last two.
+    """
+    for x in in_order(list(lowered.outputs)):
+        if x.op == "CONCATENATION" and prod(x.shape[: x.options["axis"]]) > 1:
+            safe = (None, "RESHAPE", *(WINDOWED if x.options["axis"] >= len(x.shape) - 2 else ()))
+            x.inputs = tuple(part if part.op in safe else copied(part, part.shape) for part in x.inputs)

@@ -49,10 +49,13 @@ class TFLite(Target):
 
     def run(self, bundle: Path, frames: Iterable[Feed]) -> Iterator[Feed]:
         """Always on LiteRT, so that the results do not depend on whether this machine has Arm NN."""
+        from edgeship.targets.tflite.notices import without_notices
         from edgeship.targets.tflite.runner import around, on_litert
 
         runtime = read_json(bundle / "manifest.json")["runtime"]
-        return map(around(on_litert(bundle / runtime["model"], threads=cores.available()), runtime), frames)
+        with without_notices():
+            infer = on_litert(bundle / runtime["model"], threads=cores.available())
+        return map(around(infer, runtime), frames)
 
 
 TARGET = TFLite

@@ -25,6 +25,11 @@ class Quant:
     def __post_init__(self) -> None:
         object.__setattr__(self, "scale", float(np.float32(self.scale)))  # as the file will hold it
 
+    @property
+    def mirrored(self) -> Quant:
+        """The grid that holds the negative of each of this one's values."""
+        return Quant(self.scale, -1 - self.zero_point)
+
     def steps(self, real: ArrayLike) -> np.ndarray:
         return np.clip(np.rint(np.asarray(real, np.float64) / self.scale) + self.zero_point, -128, 127).astype(np.int8)
 

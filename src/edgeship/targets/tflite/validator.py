@@ -99,7 +99,7 @@ def _armnn_faults(code: int, inputs: list[Any], output: Any, options: Any) -> It
         yield "Arm NN's result is wrong when the scale changes"
     if getattr(options, "fusedActivationFunction", 0) == schema.ActivationFunctionType.RELU_N1_TO_1:
         yield "Arm NN cannot fuse a clamp to -1..1"
-    if op in ("MUL", "MAXIMUM", "MINIMUM") and output.type == INT8:
+    if op in ("MAXIMUM", "MINIMUM") and output.type == INT8:
         yield "CpuAcc's int8 kernel is biased"
     if op == "PRELU" and _quant(inputs[0]) != _quant(output):
         yield "Arm NN cannot change the scale here"

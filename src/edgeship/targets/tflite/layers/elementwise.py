@@ -14,6 +14,7 @@ from edgeship.targets.tflite.qdq import Layer
 from edgeship.targets.tflite.scheme import FIXED_OUTPUTS
 from edgeship.targets.tflite.tensors import (
     Quant,
+    Shape,
     Tensor,
     apply,
     before_reshape,
@@ -74,7 +75,27 @@ def _product(layer: Layer, left: Tensor, right: Tensor) -> Tensor:
         if other.data is not None and other.quant and other.data.size == other.shape[-1] <= x.shape[-1]:
             factors = np.broadcast_to(other.quant.real(other.data).ravel(), x.shape[-1])
             return scaled_by_channel(layer, x, factors, np.zeros(x.shape[-1]))
-    return _binary("MUL", dequantised(left), dequantised(right), None)
+    return _dithered_product(left, right, layer.quant)
+
+
+def _dithered_product(left: Tensor, right: Tensor, quant: Quant) -> Tensor:
+    """Half of the places are multiplied with the sign reversed, so the kernel's bias changes sign from place to place.
+
+    Every other step here is exact, so a runtime without the bias gets the result of one MUL.
+    """
+    x, other = sorted((left, right), key=lambda tensor: (tensor.data is not None, -prod(tensor.shape)))
+    assert x.quant
+    kept = _binary("MUL", x, _half_of_the_places(np.broadcast_shapes(x.shape, other.shape)), x.quant)
+    negated = _binary("SUB", kept, x, x.quant.mirrored)
+    halves = _binary("MUL", kept, other, quant), _binary("MUL", negated, other, quant.mirrored)
+    return _binary("SUB", *halves, quant)
+
+
+def _half_of_the_places(shape: Shape) -> Tensor:
+    """Ones and zeros, the same for every channel. Unlike a chessboard, Thue and Morse's pattern survives a stride."""
+    places = (*shape[:-1], 1) if prod(shape[:-1]) > 1 else shape
+    ones = np.bitwise_count(np.indices(places)).sum(0) % 2
+    return literal((ones * 64).astype(np.int8), Quant(1 / 64, 0))  # at this scale, CpuAcc keeps to its fast kernel
 
 
 def negate(layer: Layer) -> View:
@@ -90,9 +111,13 @@ def divide(layer: Layer) -> View:
 
 
 def _extreme(layer: Layer, op: str, left: Tensor, right: Tensor) -> Tensor:
-    if layer.armnn:  # CpuAcc's int8 kernels truncate, which moves half of all values by a step
-        return _binary(op, dequantised(left), dequantised(right), None)
-    return _binary(op, requantised(left, layer.quant), requantised(right, layer.quant), layer.quant)
+    quant = layer.quant
+    left, right = requantised(left, quant), requantised(right, quant)
+    if not layer.armnn:
+        return _binary(op, left, right, quant)
+    # CpuAcc's int8 kernels truncate, which moves half of all values by a step. A saturating difference is exact.
+    excess = _binary("SUB", left, right, Quant(quant.scale, -128))
+    return _binary("ADD", right, excess, quant) if op == "MAXIMUM" else _binary("SUB", left, excess, quant)
 
 
 def extreme(layer: Layer) -> View:
