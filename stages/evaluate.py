@@ -1,4 +1,8 @@
-"""The accuracy of what ships, on held-out frames, and the gate."""
+"""The accuracy of what ships, on held-out frames, and the gate.
+
+Where what ships cannot run yet, edgeship's int8 model stands in. Without one there is nothing to measure, and the stage
+leaves no evaluation.json.
+"""
 
 from __future__ import annotations
 
@@ -37,10 +41,15 @@ def run(job: Job) -> None:
     target, frames, bundle = job.config.target, job.inputs["frames"], job.inputs["compile"] / "bundle"
     float_model, equalised = job.inputs["import"] / "float.onnx", job.inputs["quantize"] / "equalised.onnx"
     prepared = read_json(bundle / "manifest.json")["status"] == "prepared"
+    method = read_json(job.inputs["quantize"] / "quantize.json")["method"]
+    if prepared and method in ("none", "prequantized"):
+        return  # the model would be compared with itself
+    if not equalised.exists():
+        equalised = float_model
     subject = Subject(
         float_model=float_model,
         quantized=job.inputs["quantize"] / "quantized.onnx",
-        equalised=equalised if equalised.exists() else float_model,
+        equalised=None if method == "none" else equalised,
         shipped=None if prepared else partial(target.run, bundle),
         target=target.name,
         calibrated_on=len(read_json(frames / "frames.json")["calibration"]),

@@ -176,6 +176,7 @@ def test_the_stage_blocks_unless_told_not_to(subject, tmp_path, gate, status):
     write_json(tmp_path / "frames" / "frames.json", {"calibration": [{}] * 8})
     (tmp_path / "compile" / "bundle").mkdir(parents=True)
     write_json(tmp_path / "compile" / "bundle" / "manifest.json", {"status": status})
+    write_json(tmp_path / "quantize" / "quantize.json", {"method": "fast"})
     target = SimpleNamespace(name="board", run=lambda bundle, frames: model.shipped(frames))
     config = SimpleNamespace(target=target, evaluate=EvaluateSettings(gate=gate))
     STAGE.run(

@@ -103,8 +103,9 @@ def test_a_board_of_another_architecture_is_told_how_to_get_a_program():
 
 def test_without_an_sdk_the_sources_are_prepared(tmp_path):
     project = Project(tmp_path / "project")
-    project.run("target=mivisionx")
+    assert "target.sdk" in project.run("target=mivisionx")
     assert project.summary()["status"] == "prepared"
+    assert project.summary()["evaluation"] is None
     files = {path.name for path in (project / "out/bundle").iterdir()}
     assert {"annmodule.h", "annmodule.cpp", "annpython.cpp", "anntest.cpp", "CMakeLists.txt", "weights.bin"} <= files
     assert "bin" not in files

@@ -49,7 +49,7 @@ Model = Callable[[Iterable[Feed]], Iterator[Feed]]
 class Subject:
     float_model: Path
     quantized: Path
-    equalised: Path  # the float model whose tensors correspond to the quantised one's
+    equalised: Path | None  # the float model whose tensors correspond to the quantised one's; None if nothing is int8
     shipped: Model | None  # None if it cannot be run yet
     target: str
     calibrated_on: int
@@ -75,7 +75,7 @@ def evaluate(subject: Subject, heldout: FrameSet, settings: EvaluateSettings, ou
     del pairs  # frees both models before the layers are measured
     verdict = comparison.verdict()
     few = list(islice(heldout, LAYER_FRAMES))
-    layers = layer_errors.measure(subject.equalised, subject.quantized, few)
+    layers = layer_errors.measure(subject.equalised, subject.quantized, few) if subject.equalised else []
     blame_runtime = not verdict.passed and _runtime_adds_error(subject, few, settings)
     diagnosis = diagnose(verdict, layers, subject.calibrated_on, blame_runtime)
     checks = verdict.checks
