@@ -124,7 +124,7 @@ def _check_order(found: np.ndarray, expected: np.ndarray) -> None:
     """A fixed camera's frames are so alike that a stale buffer would be within the tolerance."""
     for own, other in permutations(range(min(len(found), FEW)), 2):
         lead = np.abs(found[own] - expected[own]) - np.abs(found[own] - expected[other])
-        if np.count_nonzero(lead > 0) >= max(MANY, LOPSIDED * np.count_nonzero(lead < 0)):
+        if (lead > 0).sum() >= max(MANY, LOPSIDED * int((lead < 0).sum())):
             raise Mismatch(f"gives frame {own} the answer of frame {other}")
 
 
