@@ -8,6 +8,7 @@ import zlib
 
 import numpy as np
 import onnx
+import onnx_ir as ir
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -53,6 +54,12 @@ def refusals(case, vendor, folder):
 def test_a_stride_that_a_runtime_would_guess_wrongly_is_refused(case, amd, khronos, tmp_path):
     assert refusals(case, "amd", tmp_path) == ([amd] if amd else [])
     assert refusals(case, "khronos", tmp_path) == ([khronos] if khronos else [])
+
+
+def test_a_quantised_model_is_told_that_there_is_no_int8():
+    model = ir.from_onnx_text("""<ir_version: 10, opset_import: ["": 21]> g (float[2] x) => (float[2] y) <float s = {1}>
+        { r = Relu(x) q = QuantizeLinear(r, s) y = DequantizeLinear(q, s) }""")
+    assert "no int8" in OpenVx().profile().refusal(model.graph[0]).remedy
 
 
 def test_weights_are_in_amds_format_and_the_code_knows_their_checksum(tmp_path):

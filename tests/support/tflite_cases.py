@@ -125,7 +125,7 @@ CASES = {
     "concat": layer("Concat", IMAGE, "y", second=(1, 2, 9, 12), axis=1),
     "concat constant": in_nhwc("Concat", weights(1, 6, 2, 12), axis=2),
     "concat of 5 axes": layer("Concat", (1, 2, 3, 4, 5), "y", second=(1, 2, 3, 4, 2), axis=4),
-    "concat of sums": twice_joined(IMAGE, 1, "Add", "x", "y"),
+    "concat of sums": twice_joined(IMAGE, 3, "Add", "x", "y"),
     "concat of products": twice_joined(TOKENS, 2, "Mul", "x", "y"),
     "concat of activations": twice_joined(IMAGE, 3, "HardSwish", "x"),
     "concat of pools in a batch": twice_joined((2, 6, 9, 12), 2, "MaxPool", "x", **WINDOW),

@@ -7,7 +7,7 @@ from support import zoo
 from support.board import board as start_board
 from support.project import Project
 from support.tflite_cases import CASES
-from support.tflite_layers import errors_on_armnn
+from support.tflite_layers import errors_on_armnn, operators
 
 pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("armnn")]
 
@@ -35,3 +35,4 @@ def test_a_network_of_gates_is_deployed_and_verified(board, tmp_path):
     settings = ["target=armnn", "quantize=fast", "evaluate.gate=false", *board.overrides("edgeship")]
     project.sh("edgeship", "run", *model, *settings)
     assert project.summary()["status"] == "deployed"
+    assert "DEQUANTIZE" not in operators((project / "out/bundle/model.tflite").read_bytes())

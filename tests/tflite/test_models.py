@@ -105,7 +105,7 @@ def test_the_runner_speaks_the_source_model_s_types(text, tmp_path):
 def test_a_channels_last_model_needs_no_transpose(scheme, tmp_path):
     interface, _, qdq, got = through(zoo.model("pnet"), noise, tmp_path, scheme=scheme, sizes=zoo.SHAPES["pnet"])
     assert [port["layout"] for port in interface["inputs"].values()] == ["source"]
-    assert "TRANSPOSE" not in operators((tmp_path / MODEL).read_bytes())
+    assert not {"TRANSPOSE", "DEQUANTIZE"} & set(operators((tmp_path / MODEL).read_bytes()))
     assert judge(qdq, got).sqnr_db > 20
 
 

@@ -5,7 +5,7 @@ import math
 import onnx_ir as ir
 
 from edgeship.graph.constraints import Constraint, Profile
-from edgeship.graph.nodes import attribute, constant, operand, shape
+from edgeship.graph.nodes import QDQ, attribute, constant, operand, shape
 from edgeship.graph.windows import windows
 from edgeship.targets.openvx import strides
 from edgeship.targets.openvx.dialects import AMD, KHRONOS, VERISILICON, Dialect
@@ -29,6 +29,7 @@ OPS = {
 MAX_CONCAT = 8
 
 CUT = "Cut the model before this layer with model.outputs."
+UNQUANTISED = "Give edgeship the float model: OpenVX has no int8."
 RESIZE = "Choose an input size that the strides divide."
 VENDOR = "If the runtime is VeriSilicon's, set target.vendor=verisilicon; otherwise cut the model with model.outputs."
 
@@ -55,6 +56,11 @@ def rounds_up(node: ir.Node) -> bool:
 def _not_float(node: ir.Node) -> str | None:
     others = [value for value in (*data_inputs(node), *node.outputs) if value.dtype != ir.DataType.FLOAT]
     return str(others[0].dtype).lower() if others else None
+
+
+def _quantised(node: ir.Node) -> str | None:
+    scales = [other.op_type for other in (*node.predecessors(), *node.successors()) if other.op_type in QDQ]
+    return scales[0] if scales else None
 
 
 def _too_many_axes(node: ir.Node) -> str | None:
@@ -206,6 +212,7 @@ def profile(dialect: Dialect, precision: str = "float32") -> Profile:
     guessed = POOLS if dialect == VERISILICON else ("Conv", *POOLS)  # its convolution takes strides and four pads
     counted = dialect != AMD
     rules = [
+        Constraint(every, "the model must not be quantised", _quantised, UNQUANTISED),
         Constraint(every, "tensors must hold floats", _not_float, CUT),
         Constraint(every, "tensors must have at most 4 axes", _too_many_axes, CUT),
         Constraint(every, "a layer must have one output", lambda n: "several" if n.outputs[1:] else None, CUT),
