@@ -15,7 +15,7 @@ from support.system import ROOT, shell
 
 IMAGE = "(float[1,1,8,8] x) => (float y)"
 IN_A_PROCESS = """
-import resource, sys
+import sys
 from pathlib import Path
 from edgeship.graph.files import load, save
 from edgeship.quantize.quantizer import quantize
@@ -31,7 +31,7 @@ class Frames:
 
 model = load(Path("float.onnx"))
 save(quantize(model, Frames(), PER_CHANNEL, QuantizeSettings(mixed=False)).model, Path("quantized.onnx"))
-print(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss)
+print(Path("/proc/self/status").read_text().split("VmHWM:")[1].split()[0])
 """
 
 

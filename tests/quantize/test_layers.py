@@ -10,7 +10,7 @@ from edgeship.quantize.grid import Form
 from edgeship.quantize.layers import layers_of
 from edgeship.quantize.rounding import Limits, matrix, nearest
 from edgeship.quantize.schemes import SCHEMES
-from edgeship.quantize.solver import solve
+from edgeship.quantize.solver import Problem, solve
 from edgeship.quantize.workers import Workers
 from support.quantising import build, noise
 
@@ -50,7 +50,9 @@ def errors(tmp_path, inputs, samples, shrink=1.0, noise_size=0.0):
     noisy = targets + noise_size * rng.standard_normal(targets.shape, np.float32)
     limits = Limits(SCHEMES["per_tensor"], 1.0)
     with Workers(model.graph) as workers:
-        solved = solve(layer, limits, patches[..., :samples], noisy[:, :samples], workers)
+        nothing, far = np.zeros((2, 1), np.float32) + np.float32([[0], [1e9]])
+        problem = Problem(patches[..., :samples], nothing, noisy[:, :samples], -far, far)
+        solved = solve(layer, limits, problem, workers)
     return [
         np.mean((result.integers[0] * result.scales @ patches[0] + result.bias[:, None] - targets)[:, samples:] ** 2)
         for result in (nearest(layer, limits), solved)

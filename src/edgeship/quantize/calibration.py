@@ -17,7 +17,7 @@ from edgeship.quantize.openings import widen_gates
 from edgeship.quantize.percentile import percentiles
 from edgeship.quantize.placement import Group, Placement, unlike_outputs, windows
 from edgeship.quantize.prepare import prepare
-from edgeship.quantize.ranges import extremes, least_noise
+from edgeship.quantize.ranges import extremes, least_noise, usual_noise
 from edgeship.quantize.rounding import Limits, Rounded, clipped_peak, nearest
 from edgeship.quantize.schemes import Scheme
 from edgeship.quantize.sensitivity import Sensitivity, measure
@@ -100,18 +100,17 @@ class Calibration:
         self.placement = Placement(graph, self.scheme, self.apart)
 
     def grids(self, wide: Wide) -> dict[ir.Value, Grid]:
-        seen, groups, window = self.observed.seen, self.placement.groups, windows(self.model.graph)
-        ranges = {} if self.effort else {group: extremes(group, seen) for group in groups}
-        if self.settings.method == "percentile":
-            ranges = percentiles(self.model, self.frames, ranges, self.settings.percentile, self.workers)
-        grids = {}
-        for group in groups:
-            form = self.placement.form(group, 16 if group in wide.groups else 8)
-            grid = group.fixed or (
-                form.grid(*ranges[group]) if ranges else least_noise(group, form, seen, self.sensitivity, window)
-            )
-            grids |= dict.fromkeys(group.members, grid)
-        return grids
+        seen, groups = self.observed.seen, self.placement.groups
+        forms = {group: self.placement.form(group, 16 if group in wide.groups else 8) for group in groups}
+        if self.effort:
+            window, usual = windows(self.model.graph), usual_noise(groups, seen, self.sensitivity)
+            grids = {group: least_noise(group, forms[group], seen, self.sensitivity, window, usual) for group in groups}
+        else:
+            ranges = {group: extremes(group, seen) for group in groups}
+            if self.settings.method == "percentile":
+                ranges = percentiles(self.model, self.frames, ranges, self.settings.percentile, self.workers)
+            grids = {group: forms[group].grid(*ranges[group]) for group in groups}
+        return {value: group.fixed or grids[group] for group in groups for value in group.members}
 
     def build(self, wide: Wide) -> tuple[ir.Model, dict[ir.Value, Grid]]:
         observed, grids = self.observed, self.grids(wide)
@@ -121,8 +120,7 @@ class Calibration:
         def rounded(layer: Layer, limits: Limits) -> Rounded:
             limits = self._with_clipping(layer, limits)
             if samples := observed.samples.get(name(layer.node)):
-                targets = samples.values.reshape(layer.outputs, -1)
-                return solve(layer, limits, stream.patches(layer, samples.positions), targets, self.workers)
+                return solve(layer, limits, stream.problem(layer, samples, observed.seen[samples.tensor]), self.workers)
             means = observed.seen[name(layer.source)].mean
             return nearest(layer, limits, means if self.effort and len(means) == layer.inputs else None)
 

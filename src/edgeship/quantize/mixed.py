@@ -84,7 +84,7 @@ def _choices(calibration: Calibration, budget: float) -> list[Wide]:
     choices, last = [], left
     for amount, group, around in items:
         cost = sum(macs(node) for node in set(around) - nodes)
-        if cost <= allowed and budget:
+        if cost <= allowed and budget and not any(node.op_type in calibration.scheme.narrow_ops for node in around):
             allowed, left = allowed - cost, left - amount
             groups.update([group] if group else [])
             nodes.update(around)

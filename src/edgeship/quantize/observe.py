@@ -25,7 +25,7 @@ SOFTMAX_DEPTH = 8.0
 SLOTS = 64  # further frames share a slot with earlier ones, so that memory does not grow with their number
 HELD_BYTES = 400 << 20  # for the 8-bit activations of the frames on which layers are solved
 ANSWER_VALUES = 25_000_000
-PER_INPUT, FEWEST, MOST = 8, 2048, 8192
+PER_INPUT, FEWEST, MOST = 8, 2048, 4096
 SAMPLE_VALUES = 40_000_000  # over all layers' outputs
 
 
@@ -54,6 +54,8 @@ class Seen:
 class Samples:
     positions: np.ndarray  # frames x samples
     values: np.ndarray  # channels x frames x samples
+    tensor: str  # that they are from: the layer's output, or the residual sum that it completes
+    skip: str | None  # the other part of that sum
 
 
 @dataclass
@@ -77,13 +79,13 @@ def observe(model: ir.Model, frames: Sequence[Feed], workers: Workers, solved_fr
     summaries += [_softmax_floor(sketch, value) for value in softened]
     chosen = _sampled_frames(values, len(frames), solved_frames) if solved_frames else []
     layers = layers_of(graph) if solved_frames else []
-    samples = _empty_samples(layers, len(chosen))
+    samples = _empty_samples(layers, len(chosen), {value: index for index, value in enumerate(values)})
     outputs = [name(value) for value in graph.outputs]
     answered = _spread(
         len(frames), min(SLOTS, ANSWER_VALUES // max(1, sum(prod(shape(value)) for value in graph.outputs)))
     )
     answers: dict[int, Feed] = {index: {} for index in answered}
-    wanted = list(dict.fromkeys([*summaries, *outputs, *(name(layer.result) for layer in layers)]))
+    wanted = list(dict.fromkeys([*summaries, *outputs, *(kept.tensor for kept in samples.values())]))
     runner = sketch.session(wanted)
 
     def look(index: int) -> list[np.ndarray]:
@@ -94,7 +96,8 @@ def observe(model: ir.Model, frames: Sequence[Feed], workers: Workers, solved_fr
             slot = chosen.index(index)
             for layer in layers:
                 kept = samples[name(layer.node)]
-                kept.values[:, slot] = layer.by_channel(results[name(layer.result)]).take(kept.positions[slot], 1)
+                result = layer.by_channel(results[kept.tensor])
+                kept.values[:, slot] = result.take(kept.positions[slot], 1)
         return [results[summary].copy() for summary in summaries]
 
     ends = np.cumsum([channels.count(value) for value in measured])
@@ -161,7 +164,7 @@ def _spread(count: int, most: int) -> list[int]:
     return [index * count // kept for index in range(kept)]
 
 
-def _empty_samples(layers: list[Layer], frames: int) -> dict[str, Samples]:
+def _empty_samples(layers: list[Layer], frames: int, order: dict[ir.Value, int]) -> dict[str, Samples]:
     """Enough positions to fit each layer's weights well, and fewer where a large model would not stay in memory."""
     wanted = [
         min(int(np.clip(PER_INPUT * prod(layer.weights().shape[2:]), FEWEST, MOST)), layer.positions * frames)
@@ -174,5 +177,23 @@ def _empty_samples(layers: list[Layer], frames: int) -> dict[str, Samples]:
         each = int(np.ceil(count * share / frames))
         starts = np.arange(each + 1) * layer.positions // each  # one position from each stretch of the picture
         positions = rng.integers(starts[:-1], starts[1:], (frames, each))
-        samples[name(layer.node)] = Samples(positions, np.empty((layer.outputs, frames, each), np.float32))
+        values = np.empty((layer.outputs, frames, each), np.float32)
+        samples[name(layer.node)] = Samples(positions, values, *_goal(layer, order))
     return samples
+
+
+def _goal(layer: Layer, order: dict[ir.Value, int]) -> tuple[str, str | None]:
+    """A residual branch often cancels what its skip carries. Aimed at its own float output, it would no longer cancel
+    the skip's error, which would then grow from block to block."""
+    branch, adder = layer.result, sole_reader(layer.result)
+    if (
+        adder
+        and adder.op_type == "Reshape"
+        and not layer.is_convolution
+        and shape(adder.outputs[0])[-1:] == (layer.outputs,)
+    ):
+        branch, adder = adder.outputs[0], sole_reader(adder.outputs[0])
+    for skip in adder.inputs if adder and adder.op_type == "Add" else ():
+        if adder and skip in order and order[skip] < order[layer.result] and shape(skip) == shape(branch):
+            return name(adder.outputs[0]), name(skip)
+    return name(layer.result), None

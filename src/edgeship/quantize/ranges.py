@@ -15,6 +15,7 @@ from edgeship.quantize.tensors import name
 COHERENCE = 16  # clipped neighbours err in one direction, so their errors add up instead of cancelling
 CAUTION = 0.5
 LEAST = 0.25
+INSURANCE = 0.1
 SCORE_ROOM = 4.0
 PER_OCTAVE = 12
 STRETCHES = 2 ** (1.5 - np.arange(5 * PER_OCTAVE) / PER_OCTAVE)  # of the range seen
@@ -47,14 +48,28 @@ def _byte_source(value: ir.Value) -> np.iinfo | None:
     return np.iinfo(source.dtype.numpy())
 
 
+def usual_noise(groups: list[Group], seen: dict[str, Seen], measured: Sensitivity) -> float:
+    return float(
+        np.mean([_rounding(group, measured) * (np.ptp(extremes(group, seen)) / 255) ** 2 for group in groups] or 0)
+    )
+
+
+def _rounding(group: Group, measured: Sensitivity) -> float:
+    """The noise at the outputs, for a step of 1."""
+    return sum(np.sum(measured.gains.get(name(value), 0)) for value in group.sources) / 12
+
+
 def least_noise(
-    group: Group, form: Form, seen: dict[str, Seen], measured: Sensitivity, windows: dict[ir.Value, Range]
+    group: Group, form: Form, seen: dict[str, Seen], measured: Sensitivity, windows: dict[ir.Value, Range], usual: float
 ) -> Grid:
-    """The grid for which rounding and clipping together do the least to the model's outputs."""
+    """The grid for which rounding and clipping together do the least to the model's outputs.
+
+    `usual` is an average tensor's noise. One that makes far less buys room for frames unlike any seen.
+    """
     low, high = extremes(group, seen)
     bounds = np.array([limits(value, windows[value]) for value in group.sources])
     bottom, top = bounds[:, 0].min(), bounds[:, 1].max()
-    rounding = sum(np.sum(measured.gains.get(name(value), 0)) for value in group.sources) / 12
+    rounding = _rounding(group, measured)
     if any(value.is_graph_input() or _byte_source(value) for value in group.members):
         return form.grid(low, high)
     if not rounding or any(name(value) not in measured.gains for value in group.sources):
@@ -72,7 +87,7 @@ def least_noise(
             continue
         costs = [_clipping(value, sign, seen[name(value)], measured, reach, limit) for value in group.sources]
         ends = np.maximum(np.minimum(reach * STRETCHES, limit), sign * kept[sign > 0])
-        sides.append((ends, np.sum(costs, 0)))
+        sides.append((ends, np.sum(costs, 0) + INSURANCE * usual * (reach / ends) ** 2))
     (lows, below), (highs, above) = sides
     steps = form.steps(-lows[:, None], highs)
     best_low, best_high = np.unravel_index((rounding * steps**2 + below[:, None] + above).argmin(), steps.shape)

@@ -17,6 +17,7 @@ class Scheme:
     signed_storage: bool = False  # store every activation as int8, never uint8
     bias_bits: int = 32
     has_16_bits: bool = False
+    narrow_ops: tuple[str, ...] = ()  # these never run in 16 bits
     tied: tuple[str, ...] = SHAPE_ONLY  # data inputs and outputs share one scale and zero point
     fixed_outputs: dict[str, tuple[float, int]] = field(default_factory=dict)  # operator: scale, int8 zero point
     symmetric_ops: tuple[str, ...] = ()  # their inputs and outputs are symmetric even if `asymmetric`

@@ -7,8 +7,10 @@ import numpy as np
 import onnx
 import onnx_ir as ir
 import onnxruntime
-from onnx import helper, numpy_helper
+from onnx import helper
 
+from edgeship.graph.nodes import constant
+from edgeship.graph.wire import GRAPH, INITIALIZER, RAW_DATA, field
 from edgeship.graph.runtime import session
 
 Operand = str | ir.Value | np.ndarray | np.generic | Sequence[int] | float | None
@@ -66,7 +68,8 @@ class Sketch:
                 pending += self.nodes[self._makers[name]].input
         return [self.nodes[index] for index in sorted(found)]
 
-    def model(self, nodes: Sequence[onnx.NodeProto], inputs: Declared, outputs: Sequence[str]) -> onnx.ModelProto:
+    def _skeleton(self, nodes: Sequence[onnx.NodeProto], inputs: Declared, outputs: Sequence[str]) -> onnx.ModelProto:
+        """Without its constants."""
         opsets = [helper.make_opsetid(*opset) for opset in self.source.opset_imports.items()]
         model = onnx.ModelProto(ir_version=self.source.ir_version, opset_import=opsets, producer_name="edgeship")
         graph = model.graph
@@ -75,20 +78,20 @@ class Sketch:
         for name, (dtype, sizes) in inputs.items():
             graph.input.append(helper.make_tensor_value_info(name, helper.np_dtype_to_tensor_dtype(dtype), sizes))
         graph.output.extend(onnx.ValueInfoProto(name=name) for name in outputs)
-        for name in self.constants_read(nodes, outputs):
-            graph.initializer.append(numpy_helper.from_array(self.array(name), name))
         return model
 
-    def constants_read(self, nodes: Sequence[onnx.NodeProto], outputs: Sequence[str]) -> list[str]:
-        names = dict.fromkeys([*(name for node in nodes for name in node.input), *outputs])
-        return [name for name in names if name in self.constants or name in self.source.graph.initializers]
-
-    def array(self, name: str) -> np.ndarray:
-        if name in self.constants:
-            return self.constants[name]
-        tensor = self.source.graph.initializers[name].const_value
-        assert tensor is not None
-        return tensor.numpy()
+    def serialised(self, nodes: Sequence[onnx.NodeProto], inputs: Declared, outputs: Sequence[str]) -> bytes:
+        """Protobuf merges a message that comes twice, so the weights can follow the rest and be copied only once."""
+        constants: list[Any] = []
+        for name in dict.fromkeys([*(name for node in nodes for name in node.input), *outputs]):
+            array = self.constants.get(name, constant(self.source.graph.initializers.get(name)))
+            if array is not None:
+                header = onnx.TensorProto(
+                    name=name, dims=array.shape, data_type=helper.np_dtype_to_tensor_dtype(array.dtype)
+                )
+                data = np.ascontiguousarray(array).reshape(-1).view(np.uint8)
+                constants += field(INITIALIZER, [header.SerializeToString(), *field(RAW_DATA, [data])])
+        return b"".join([self._skeleton(nodes, inputs, outputs).SerializeToString(), *field(GRAPH, constants)])
 
     def session(
         self, outputs: Sequence[str], given: Declared | None = None, optimise: bool = True
@@ -97,7 +100,7 @@ class Sketch:
         nodes = self.needed(outputs, given or ())
         read = {name for node in nodes for name in node.input} | set(outputs)
         inputs = {name: kind for name, kind in {**self.inputs(), **(given or {})}.items() if name in read}
-        return session(self.model(nodes, inputs, outputs).SerializeToString(), optimise=optimise, threads=1)
+        return session(self.serialised(nodes, inputs, outputs), optimise=optimise, threads=1)
 
     def inputs(self) -> Declared:
         return {str(value.name): (value.dtype.numpy(), value.shape.numpy()) for value in self.source.graph.inputs}  # type: ignore[union-attr]

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Collection
 
 import numpy as np
+import onnx
 import onnx_ir as ir
 
 from edgeship.graph.nodes import attribute, constant, operand, shape
@@ -62,7 +63,9 @@ class Writer:
     def finish(self) -> ir.Model:
         sketch = self.sketch
         outputs = [name(value) for value in sketch.source.graph.outputs]
-        model = ir.serde.deserialize_model(sketch.model(sketch.needed(outputs), sketch.inputs(), outputs))
+        model = ir.from_proto(
+            onnx.ModelProto.FromString(sketch.serialised(sketch.needed(outputs), sketch.inputs(), outputs))
+        )
         made = [value for node in model.graph for value in node.outputs if value.name]
         for value in made:
             dtype, sizes = self._types[name(value)]
