@@ -28,7 +28,7 @@ FLOW = "edgeship"
 
 class _NoTraceback(logging.Filter):
     def filter(self, record: logging.LogRecord) -> bool:
-        if record.exc_info and isinstance(record.exc_info[1], UserError):
+        if record.exc_info and isinstance(record.exc_info[1], UserError | TimeoutError):
             record.exc_info = None
         return True
 

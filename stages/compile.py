@@ -48,6 +48,7 @@ def run(job: Job) -> None:
         "status": "prepared" if built.remaining else "compiled",
         "remaining": built.remaining,
         "findings": built.findings,
+        "offload": built.offload,
         "size_bytes": size,
         "reference_frames": frames.names[:count],
     }

@@ -1,5 +1,6 @@
 """Progress bars for long loops, shown only on a terminal."""
 
+import multiprocessing
 import sys
 import threading
 from collections.abc import Iterable
@@ -9,8 +10,9 @@ T = TypeVar("T")
 
 
 def track(items: Iterable[T], label: str, total: int | None = None) -> Iterable[T]:
-    # Bars from several threads would draw over each other.
-    if not sys.stderr.isatty() or threading.current_thread() is not threading.main_thread():
+    # Bars from several threads, or from a sweep's processes, would draw over each other.
+    alone = threading.current_thread() is threading.main_thread() and multiprocessing.parent_process() is None
+    if not (alone and sys.stderr.isatty()):
         return items
     import rich.console
     import rich.progress

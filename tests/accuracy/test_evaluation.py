@@ -11,6 +11,8 @@ from onnx import helper, numpy_helper
 from PIL import Image
 
 from edgeship.accuracy.evaluation import Subject, evaluate
+from edgeship.accuracy.exhibits import Case, show
+from edgeship.accuracy.kinds import Kind
 from edgeship.accuracy.settings import EvaluateSettings
 from edgeship.accuracy.windows import gate_floor, window
 from edgeship.errors import UserError
@@ -206,3 +208,10 @@ def test_an_equalised_gate_shuts_at_its_own_level_in_each_channel():
     body = "<float[2] c = {1, 4}> { s = Mul(x, c) g = Sigmoid(s) y = Mul(x, g) }"
     model = ir.from_onnx_text(f'<ir_version: 10, opset_import: ["": 21]> g (float[2] x) => (float[2] y) {body}')
     assert gate_floor(model.graph.inputs[0]).tolist() == [-8, -2]
+
+
+@pytest.mark.parametrize(("shape", "side"), [((1, 400, 1), 20), ((1, 6, 390), 20), ((1, 4), 2), ((1,), 1)])
+def test_a_detectors_anchors_are_shown_as_a_square(shape, side, tmp_path):
+    values = np.random.default_rng(0).normal(size=shape).astype(np.float32)
+    row = show(Case(0, 0, "y", values, values), Kind("values"), [], tmp_path)
+    assert Image.open(tmp_path / row["int8_map"]).size == (side, side)

@@ -42,6 +42,12 @@ def test_parallel_runs_compute_once_and_a_rerun_loads_no_heavy_library(project):
     assert "\x1b" not in imports
 
 
+def test_our_own_results_are_never_taken_for_frames(project):
+    for _ in range(2):
+        project.run("frames.path=.", "quantize=minmax")
+    assert project.bodies() == ONCE
+
+
 def test_two_folders_give_the_same_bytes_whatever_their_names(project, tmp_path):
     other = Project(tmp_path / "élan [2] (copy)")
     (other / "model.onnx").rename(other / "my (1), ${é}'s.onnx")

@@ -4,6 +4,7 @@ import csv
 import shlex
 
 import pytest
+import yaml
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -47,15 +48,13 @@ def test_a_failed_point_is_shown_and_stops_no_other(project):
 @pytest.mark.slow
 @pytest.mark.parametrize("direction", [[], ["hydra.sweeper.direction=maximize"]])
 def test_optuna_seeks_the_best_point_whatever_its_direction(project, direction):
-    import optuna
-
-    storage = f"sqlite:///{project / 'study.db'}"
-    settings = ["n_trials=5", "sampler.seed=0", "study_name=search", f"storage='{storage}'"]
-    search = ["hydra/sweeper=optuna", *direction, *(f"hydra.sweeper.{setting}" for setting in settings)]
+    settings = [f"hydra.sweeper.{one}" for one in ("n_trials=6", "sampler.seed=0", "sampler.n_startup_trials=3")]
+    search = ["hydra/sweeper=optuna", "hydra.sweep.dir=search", "quantize=fast", *direction, *settings]
     project.run("-m", *search, "frames.count=range(2,7)", "quantize.scheme=choice(per_channel,per_tensor,absent)")
     points, best = project.summary()["points"], int(project.summary()["best"])
-    assert len(points) == 5 and project.bodies()["import"] == 1 and any(point["error"] for point in points)
-    assert abs(optuna.load_study(study_name="search", storage=storage).best_value) == points[best]["score"]
+    assert len(points) == 6 and project.bodies()["import"] == 1 and any(point["error"] for point in points)
+    found = yaml.safe_load((project / "search/optimization_results.yaml").read_text())
+    assert abs(found["best_value"]) == points[best]["score"]
 
 
 def summary(sqnr, size, latency, *, passed=True, emulated=False, command="edgeship run"):

@@ -87,7 +87,8 @@ def test_prepared_here_finished_elsewhere_and_deployed(tmp_path):
 def test_with_the_tools_the_gate_judges_the_emulator(tmp_path):
     project = Project(tmp_path / "project")
     project.run(*FAST, *tools(tmp_path))
-    assert json.loads((project / "out/bundle/manifest.json").read_text())["status"] == "compiled"
+    manifest = json.loads((project / "out/bundle/manifest.json").read_text())
+    assert manifest["status"] == "compiled" and manifest["evaluation"]["outputs"]["y"]["sqnr_db"] > 20
     project.bodies()
     project.run(*FAST, *tools(tmp_path / "moved"))
     assert project.bodies() == {}
@@ -100,5 +101,6 @@ def test_with_the_tools_the_gate_judges_the_emulator(tmp_path):
     crashing = tools(tmp_path, nodes={"second": "crash"})
     assert 'target.deny=["second"]' in project.run(*FAST, *crashing, "+target.options.debug_level=1", ok=False)
     assert "crashed" in project.sh("edgeship", "explain", "out/notes/tidl.log", ok=False)
-    project.run(*FAST, *crashing, 'target.deny=["second"]')
+    project.run(*FAST, *tools(tmp_path, nodes={"second": "crash"}, refuses=["Relu"]), 'target.deny=["second"]')
     assert project.summary()["status"] == "compiled"
+    assert {entry["node"] for entry in project.summary()["offload"]["refused"]} == {"relu", "second"}

@@ -113,7 +113,9 @@ def test_bisection_finds_exactly_the_culprits_in_few_trials(case):
 
 def test_a_partition_unlike_ours_is_reported(tmp_path):
     target, work = set_up(tmp_path, {"refuses": ["Relu"]})
-    findings = " ".join(target.build(work).findings)
+    built = target.build(work)
+    assert (built.offload["nodes"], built.offload["offloaded"], built.offload["subgraphs"]) == (5, 3, 3)
+    findings = " ".join(built.findings)
     assert "3 subgraphs where edgeship expected 1" in findings and re.search(r"on Arm 2 node.*n_r1, n_r2", findings)
 
 

@@ -166,7 +166,9 @@ def test_outputs_joined_in_float_are_kept_on_arm_and_reported(tmp_path, soc):
     large = np.full((4, 4, 1, 1), 300.0)
     source = graphs.write(tmp_path, "(float[1,4,6,8] x) => (float[1,8,6,8] y)", body, w=(4, 4, 1, 1), large=large)
     work = ti_tools.job(tmp_path, source, target := Tidl(soc))
-    assert "n_y" in target.build(work).findings[1]
+    built = target.build(work)
+    assert "n_y" in built.findings[1] and [entry["node"] for entry in built.offload["refused"]] == ["n_y"]
+    assert (built.offload["nodes"], built.offload["offloaded"], built.offload["subgraphs"]) == (4, 3, 1)
     assert ti_tools.plan(work)["options"]["deny_list:layer_name"] == "n_y"
 
 

@@ -79,10 +79,10 @@ def show(case: Case, kind: Kind, names: list[str], out: Path) -> dict[str, Any]:
     for key, values in (("float", expected), ("int8", actual)):
         row[key] = _top(values, kind, names) if kind.name == "classes" else None
         row[f"{key}_map"] = None
-        if kind.name != "classes" and (picture := _map(values, expected, kind)):
+        if kind.name != "classes":
             row[f"{key}_map"] = f"worst/{case.index}_{key}.png"
             (out / "worst").mkdir(exist_ok=True)
-            picture.save(out / row[f"{key}_map"])
+            _map(values, expected, kind).save(out / row[f"{key}_map"])
     return row
 
 
@@ -98,7 +98,15 @@ def _top(values: np.ndarray, kind: Kind, names: list[str]) -> list[dict[str, Any
     return [{"class": index, "label": class_name(index, names), "score": short(score)} for index, score in answers]
 
 
-def _map(values: np.ndarray, expected: np.ndarray, kind: Kind) -> Image.Image | None:
+def _folded(plane: np.ndarray) -> np.ndarray:
+    """The longest axis laid out as a square, which for a detector's anchors is often the picture's own grid."""
+    line = np.moveaxis(np.atleast_1d(plane), int(np.argmax(plane.shape or (1,))), 0)
+    line = line.reshape(len(line), -1).max(1)
+    side = math.ceil(math.sqrt(len(line)))
+    return np.pad(line, (0, side * side - len(line))).reshape(side, side)
+
+
+def _map(values: np.ndarray, expected: np.ndarray, kind: Kind) -> Image.Image:
     """A mask's classes in colours; otherwise the largest channel in grey, on the float model's scale."""
     coloured = kind.name == "mask" and kind.cut is None
     if coloured:
@@ -108,7 +116,7 @@ def _map(values: np.ndarray, expected: np.ndarray, kind: Kind) -> Image.Image | 
             values, expected = (each.max(channel_axes(each.shape)[0]) for each in (values, expected))
         plane = np.squeeze(grey_levels(values[0], float(expected.min()), float(expected.max())))
     if plane.ndim != 2 or max(plane.shape) > 16 * min(plane.shape):
-        return None
+        plane = _folded(plane)
     picture = Image.fromarray(plane)
     if coloured:
         picture.putpalette(PALETTE)

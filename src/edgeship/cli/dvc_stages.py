@@ -94,7 +94,7 @@ def _write_metrics(run: Run) -> None:
     evaluation = run.record("evaluate", "evaluation.json") or {"metrics": {}, "layers": []}
     metrics = {name: round(value, 4) for name, value in evaluation["metrics"].items()}
     if compiled := run.record("compile", "compile.json"):
-        offload = run.record("import", "import.json")["offload"]
+        offload = compiled["offload"] or run.record("import", "import.json")["offload"]
         metrics["size_mb"] = round(compiled["size_bytes"] / 1e6, 3)
         metrics["offloaded"] = round(offload["offloaded"] / max(offload["nodes"], 1), 4)
     write_json(Path(project_files.METRICS), metrics)

@@ -1,6 +1,7 @@
 """The `edgeship` command. It imports only the command that was asked for, so that it starts quickly."""
 
 import argparse
+import gc
 import importlib
 import sys
 from pathlib import Path
@@ -34,9 +35,9 @@ def parser() -> argparse.ArgumentParser:
     init.add_argument("folder", nargs="?", default=".", type=Path, metavar="DIR")
     command("project:serve", "register and serve the Prefect deployments", overrides=False)
     command("storage:publish", "put a run's results under DVC, for colleagues to pull", sweeps=True)
-    gc = command("storage:gc", "free the store of all but the latest run's results", overrides=False)
-    gc.add_argument("--days", type=float, default=0, help="also keep what was used within this many days")
-    gc.add_argument("--all", action="store_true", dest="everything", help="do not keep the latest run's either")
+    collect = command("storage:gc", "free the store of all but the latest run's results", overrides=False)
+    collect.add_argument("--days", type=float, default=0, help="also keep what was used within this many days")
+    collect.add_argument("--all", action="store_true", dest="everything", help="do not keep the latest run's either")
     deploy = command("deploying:deploy", "deploy a bundle that was made or finished elsewhere", overrides=False)
     deploy.add_argument("bundle", type=Path, metavar="BUNDLE")
     deploy.add_argument("overrides", nargs="*", metavar="key=value")
@@ -61,6 +62,7 @@ def _device_config(overrides: list[str]) -> object:
 
 
 def main() -> int:
+    gc.set_threshold(100_000)  # the default has the collector walk every imported module many times
     top = parser()
     known, later = top.parse_known_args()  # argparse stops collecting overrides at a `-m` between them
     arguments = vars(known)
@@ -81,3 +83,5 @@ def main() -> int:
     except KeyboardInterrupt:
         print("Interrupted. Finished stages are kept.", file=sys.stderr)
         return 130
+    finally:
+        gc.freeze()  # spares the same walk at exit

@@ -75,7 +75,7 @@ def _folder(root: Path) -> list[Entry]:
                 raise UserError(f"{root} holds over {MAX_FILES:,} files", "Give a smaller folder, or a list file.")
             path, name = folder / item.name, prefix + _printable(item.name)
             if item.is_dir():
-                if (real := path.resolve()) not in above:
+                if (real := path.resolve()) not in above and not _is_ours(path):
                     pending.append((path, f"{name}/", above | {real}))
             elif file_kind := kind(path):
                 found.setdefault(file_kind, []).append(Entry(name, (path,)))
@@ -84,6 +84,11 @@ def _folder(root: Path) -> list[Entry]:
         if not entry.files[0].is_file():
             raise UserError(f"{entry.files[0]} is a broken link or not a file", "Restore it or remove it.")
     return sorted(chosen, key=lambda entry: entry.name)
+
+
+def _is_ours(folder: Path) -> bool:
+    """A stage's result or a bundle. Their thumbnails and tensors lie within `frames.path=.` or `frames.path=data`."""
+    return (folder / "entry.json").exists() or all((folder / name).exists() for name in ("manifest.json", "runner.py"))
 
 
 def _printable(name: str) -> str:

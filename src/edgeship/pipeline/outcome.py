@@ -39,15 +39,16 @@ def summarise(run: Run) -> dict[str, Any]:
     imported = run.record("import", "import.json") or {}
     quantized = run.record("quantize", "quantize.json") or {}
     compiled = run.record("compile", "compile.json") or {}
+    memory = "float_memory" if run.config.quantize.method == "none" else "memory"
     summary = {
         "status": _status(run, compiled),
         "target": run.config.target.name,
         "command": command(run.overrides, run.verb),
         "trial": run.trial,
         "stages": run.stages,
-        "offload": imported.get("offload"),
+        "offload": compiled.get("offload") or imported.get("offload"),
         "macs": imported.get("macs"),
-        "activation_bytes": imported.get("memory", {}).get("peak_bytes"),
+        "activation_bytes": imported.get(memory, {}).get("peak_bytes"),
         "scheme": quantized.get("scheme"),
         "sixteen_bit": quantized.get("sixteen_bit", []),
         "size_bytes": compiled.get("size_bytes"),
@@ -76,7 +77,10 @@ def _hashes(run: Run) -> dict[str, str]:
 
 def _verdict(run: Run) -> dict[str, Any] | None:
     evaluation = run.record("evaluate", "evaluation.json")
-    return evaluation and {key: evaluation[key] for key in ("gate", "passed", "frames", "ran_on", "metrics")}
+    if evaluation is None:
+        return None
+    outputs = {output["name"]: output["metrics"] for output in evaluation["outputs"]}
+    return {key: evaluation[key] for key in ("gate", "passed", "frames", "ran_on", "metrics")} | {"outputs": outputs}
 
 
 def _status(run: Run, compiled: dict[str, Any]) -> str:

@@ -1,5 +1,6 @@
 """One stage of one config: its recipe, and computing it unless the store has it."""
 
+import gc
 import json
 import time
 from dataclasses import asdict, dataclass
@@ -64,6 +65,7 @@ def perform(work: Work, store: Store) -> Done:
         except UserError as error:
             error.notes = {f"notes/{file.name}": file.read_bytes() for file in out.glob("notes/*") if file.is_file()}
             raise
+        gc.collect()  # a graph's reference cycles would keep its weights alive through later stages
         if work.sources and _source_hashes(work.stage.needs(work.config).sources) != work.recipe["sources"]:
             raise UserError(f"The files that the {work.stage.name} stage reads changed during the run", "Run again.")
 

@@ -60,7 +60,7 @@ def graph(nodes: list[Node], rewritten: list[dict[str, Any]]) -> Markup:
 def _lanes(nodes: list[Node]) -> tuple[list[int], list[int]]:
     """Each node's lane, and the outermost lane in use beside it."""
     last_reader = {source: index for index, node in enumerate(nodes) for source in node["from"]}
-    busy_until = [0] * MOST_LANES
+    busy_until = [-1] * MOST_LANES
     lanes, widths = [], []
     for index in range(len(nodes)):
         lane = next((lane for lane, until in enumerate(busy_until) if until <= index), MOST_LANES - 1)

@@ -45,6 +45,7 @@ class Built:
     tolerance: float = 0.05  # how far a device may be from the reference outputs: RMS error over their RMS spread
     left_behind: str | None = None  # a folder of the bundle that serves the compiler, and does not count as size
     findings: list[str] = field(default_factory=list)  # sentences for the summary and the report
+    offload: dict[str, Any] | None = None  # as in import.json, if the back end has the last word on it
 
 
 @dataclass(frozen=True)

@@ -29,8 +29,7 @@ class Mismatch(Exception):
 
 def tolerance_for(name: str, expected: np.ndarray, manifest: dict[str, Any]) -> float:
     """The target's tolerance, or what quantisation cost this output on held-out frames if that is more."""
-    evaluation = manifest.get("evaluation") or {}
-    metrics = evaluation.get("outputs", {}).get(name, evaluation.get("metrics", {}))
+    metrics = (manifest.get("evaluation") or {}).get("outputs", {}).get(name, {})
     if _holds_labels(expected):
         noise = 1 - metrics.get("mask_agreement", 1)
     else:

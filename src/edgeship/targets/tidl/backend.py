@@ -16,10 +16,10 @@ from edgeship.graph.files import load
 from edgeship.graph.rewrites.apply import rewrite_refused
 from edgeship.quantize.schemes import Scheme
 from edgeship.targets.base import Build, Built
-from edgeship.targets.tidl import importer_config, package, qdq, ranges, runner
+from edgeship.targets.tidl import importer_config, offload, package, qdq, ranges, runner
 from edgeship.targets.tidl.handover import HandOver, hand_over
 from edgeship.targets.tidl.options import in_full
-from edgeship.targets.tidl.portable import artifacts, compile, compiler
+from edgeship.targets.tidl.portable import compile, compiler
 from edgeship.targets.tidl.portable.emulation import write_frames
 from edgeship.targets.tidl.portable.toolchain import LOG
 
@@ -30,7 +30,8 @@ TOLERANCE = 0.01  # TI says that a board matches its emulator exactly; nodes on 
 
 
 def build(target: Tidl, job: Build) -> Built:
-    plan, findings = _prepare(target, job)
+    imported = read_json(job.imported / "import.json")
+    plan, shared_out, findings = _prepare(target, job, imported)
     runtime = target.runtime_wanted() | {"model": package.MODEL}
     toolchain = target.toolchain()
     if toolchain is None:
@@ -38,18 +39,18 @@ def build(target: Tidl, job: Build) -> Built:
             f"TI's compiler has yet to run: with the {plan['soc']} tools of release {target.release} and their "
             "Python, run `python3 bundle/handover/compile.py --tools DIR`, or set target.tools here."
         )
-        return Built(runtime, remaining, TOLERANCE, "handover", findings)
+        return Built(runtime, remaining, TOLERANCE, "handover", findings, offload=shared_out)
     shutil.copyfile(target.runner(), job.bundle / "runner.py")
     shutil.copyfile(job.bundle / compiler.PLAN, job.notes / "plan.json")
     findings += compiler.compile_bundle(toolchain, job.bundle, job.notes / LOG)
     shutil.rmtree(job.bundle / "handover")
-    runtime["subgraphs"] = len(artifacts.subgraphs(job.bundle / "artifacts") or [])
-    return Built(runtime, None, TOLERANCE, "handover", findings)
+    subgraphs, taken = compiler.partition(plan, job.bundle)
+    shared_out = offload.compiled(shared_out, imported["graph"], plan["layers"], subgraphs, taken)
+    return Built(runtime | {"subgraphs": subgraphs}, None, TOLERANCE, "handover", findings, offload=shared_out)
 
 
-def _prepare(target: Tidl, job: Build) -> tuple[compiler.Plan, list[str]]:
+def _prepare(target: Tidl, job: Build, imported: dict[str, Any]) -> tuple[compiler.Plan, dict[str, Any], list[str]]:
     record = read_json(job.quantized / "quantize.json")
-    imported = read_json(job.imported / "import.json")
     if not imported["offload"]["offloaded"]:
         raise UserError("No node of the model can run on the accelerator", "`edgeship check` gives each one's reason.")
     ready_made = "DequantizeLinear" in imported["layers_after"]
@@ -72,7 +73,9 @@ def _prepare(target: Tidl, job: Build) -> tuple[compiler.Plan, list[str]]:
     refused = [] if ready_made else _newly_refused(target, model, imported, mend=bool(obstacle))
     given = hand_over(model, target.release, imported["graph"], carried, job.calibration[0])
     in_float = [layer for layer in given.layers if layer in tail]
-    plan = _plan(target, job, given, imported, in_float, as_qdq=not obstacle) | {"output_spans": spans}
+    shared_out = offload.planned(imported, in_float)
+    plan = _plan(target, job, given, imported, in_float, as_qdq=not obstacle)
+    plan |= {"subgraphs": shared_out["subgraphs"], "output_spans": spans}
     _write(target, job, given, plan)
 
     findings = [_route(job.scheme, obstacle)]
@@ -81,7 +84,7 @@ def _prepare(target: Tidl, job: Build) -> tuple[compiler.Plan, list[str]]:
     if in_float:
         names = ", ".join(in_float[:5])
         findings.append(f"To keep their accuracy, the parts of an output are joined in float, and so on Arm: {names}.")
-    return plan, findings
+    return plan, shared_out, findings
 
 
 def _obstacle_to_qdq(target: Tidl, scheme: Scheme | None, record: dict[str, Any]) -> str | None:
@@ -138,7 +141,6 @@ def _plan(
         "model": package.MODEL,
         "inputs": read_json(job.imported / "io.json")["inputs"],
         "options": options,
-        "subgraphs": imported["offload"]["subgraphs"],
         "deny": list(target.deny),
         "denied": denied,
         "on_arm": on_arm,
