@@ -104,3 +104,4 @@ def test_with_the_tools_the_gate_judges_the_emulator(tmp_path):
     project.run(*FAST, *tools(tmp_path, nodes={"second": "crash"}, refuses=["Relu"]), 'target.deny=["second"]')
     assert project.summary()["status"] == "compiled"
     assert {entry["node"] for entry in project.summary()["offload"]["refused"]} == {"relu", "second"}
+    assert (project / "out/report.html").read_text().count('<circle class="cpu"') == 2

@@ -17,6 +17,11 @@ def run_page(summary: dict[str, Any], folders: dict[str, Path]) -> bytes:
     """`folders` holds the result of each stage that the run got through."""
     paths = {stage: folders[stage] / file for stage, file in RECORDS.items() if stage in folders}
     records = {stage: read_json(path) for stage, path in paths.items() if path.exists()}
+    if imported := records.get("import"):  # the back end may since have left more nodes off the accelerator
+        imported["offload"] = summary["offload"]
+        refused = {one["node"] for one in summary["offload"]["refused"]}
+        for node in imported["graph"]:
+            node["subgraph"] = None if node["name"] in refused else node["subgraph"]
 
     def picture(stage: str, file: str) -> str:
         kind = "png" if file.endswith(".png") else "jpeg"
