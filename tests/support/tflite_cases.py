@@ -129,6 +129,7 @@ CASES = {
     "concat of products": twice_joined(TOKENS, 2, "Mul", "x", "y"),
     "concat of activations": twice_joined(IMAGE, 3, "HardSwish", "x"),
     "concat of pools in a batch": twice_joined((2, 6, 9, 12), 2, "MaxPool", "x", **WINDOW),
+    "unused input": layer("Sigmoid", IMAGE, second=TOKENS),
     "split": in_nhwc("Split", ints(1, 2, 3), axis=1),
     "slice": in_nhwc("Slice", ints(1, 2), ints(4, 9), ints(1, 3), ints(1, 1)),
     "slice strided": in_nhwc("Slice", ints(1, 0), ints(9, 12), ints(2, 3), ints(2, 3)),

@@ -29,10 +29,10 @@ def test_every_accepted_layer_is_within_one_step_and_unbiased(board):
     assert {name: steps.mean() for name, steps in large.items() if abs(steps.mean()) > 0.05} == {}
 
 
-def test_a_network_of_gates_is_deployed_and_verified(board, tmp_path):
+def test_a_network_of_gates_and_concats_is_deployed_and_verified(board, tmp_path):
     project = Project(tmp_path / "project", filled=False)
-    model = [f"model.path={zoo.model('mobilenetv3_small')}", f"frames.path={zoo.photos()}", "preprocess=imagenet"]
-    settings = ["target=armnn", "quantize=fast", "evaluate.gate=false", *board.overrides("edgeship")]
+    model = [f"model.path={zoo.model('yolox')}", f"frames.path={zoo.photos()}", "preprocess=raw_bgr"]
+    settings = ["target=armnn", "preprocess.resize=stretch", "quantize=fast", *board.overrides("edgeship")]
     project.sh("edgeship", "run", *model, *settings)
     assert project.summary()["status"] == "deployed"
     assert "DEQUANTIZE" not in operators((project / "out/bundle/model.tflite").read_bytes())

@@ -69,9 +69,6 @@ class Lowered:
 def lower(model: ir.Model, armnn: bool) -> Lowered:
     lowered = Lowered()
     views = {value: ports.input_view(value) for value in model.graph.inputs}
-    lowered.interface["inputs"] = {
-        value.name: ports.describe(view, lowered.inputs, "input") for value, view in views.items()
-    }
     for node in model.graph:
         if is_constant(node.outputs[0]):
             continue
@@ -84,6 +81,12 @@ def lower(model: ir.Model, armnn: bool) -> Lowered:
             lowered.in_float.append(str(node.name))
     lowered.interface["outputs"] = {
         value.name: ports.describe_output(value, views, lowered.outputs) for value in model.graph.outputs
+    }
+    used = set(in_order(list(lowered.outputs)))  # Arm NN drops any other input, and then cannot be given it
+    lowered.interface["inputs"] = {
+        value.name: ports.describe(views[value], lowered.inputs, "input")
+        for value in model.graph.inputs
+        if views[value].tensor in used
     }
     if armnn:
         _copy_into_concatenations(lowered)
