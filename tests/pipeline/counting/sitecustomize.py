@@ -17,7 +17,8 @@ if "BODY_LOG" in os.environ:
             log.write(f"{stage}\n")
         if stage == os.environ.get("HALT_IN"):
             (self.out / "half-written").write_text("x")
-            signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job ignores it
+            if os.environ["HALT_WITH"] == "SIGINT":
+                signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job ignores it
             os.kill(os.getpid(), signal.Signals[os.environ["HALT_WITH"]])
             time.sleep(60)
 
