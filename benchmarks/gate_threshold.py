@@ -69,8 +69,10 @@ def by_peer(model, files, setting, folder):
 
 
 def by_us(model, files, scheme, folder):
-    np.save(folder / "frames.npy", np.concatenate(list(tensors(files))))
-    keys = [f"model.path={model}", "frames.path=frames.npy", f"frames.count={len(files) - 1}", "out=out", "device=none"]
+    frames = np.concatenate(list(tensors(files)))
+    np.save(folder / "frames.npy", frames)
+    np.save(folder / "other.npy", -frames[:1])  # so that all the frames calibrate
+    keys = [f"model.path={model}", "frames.path=frames.npy", "evaluate.frames=other.npy", "out=out", "device=none"]
     quantising = ["quantize=fast", f"quantize.scheme={scheme}", "quantize.mixed=false", "evaluate.gate=false"]
     timed("edgeship", "run", *keys, *quantising, folder=folder)
     return folder / "out" / "quantized.onnx"

@@ -85,6 +85,8 @@ def palette():
         ("tiff", (Image.fromarray(PIXELS), {}), PIXELS),
         ("webp", (Image.fromarray(PIXELS), {"lossless": True}), PIXELS),
         ("png", turned(), PIXELS),
+        ("JPG", (Image.new("RGB", (4, 2), (90,) * 3), turned()[1]), np.full((4, 2, 3), 90)),
+        ("jpeg", (Image.new("RGB", (4, 2), (0, 255, 255)).convert("CMYK"), {"quality": 100}), [0, 255, 255]),
         ("tif", turned(), PIXELS),
         ("png", (Image.fromarray(PIXELS).convert("RGBA"), {}), PIXELS),
         ("tif", (Image.fromarray(PIXELS).convert("CMYK"), {}), PIXELS),

@@ -14,8 +14,10 @@ def contents(frames):
     return {feed["x"].tobytes() for feed in frames}
 
 
-@pytest.mark.parametrize(("given_", "sizes"), [(2, (1, 1)), (13, (7, 6)), (64, (32, 32)), (80, (64, 16))])
-def test_a_set_no_larger_than_count_is_split(run, tmp_path, given_, sizes):
+@pytest.mark.parametrize(
+    ("given_", "sizes"), [(2, (1, 1)), (13, (7, 6)), (64, (32, 32)), (65, (49, 16)), (81, (64, 17))]
+)
+def test_a_small_set_is_shared_between_calibration_and_the_gate(run, tmp_path, given_, sizes):
     np.save(tmp_path / "a.npy", np.random.default_rng(0).random((given_, 5)))
     got = run(tmp_path / "a.npy", {"x": [1, 5]})
     assert (len(got.calibration), len(got.heldout)) == sizes

@@ -234,3 +234,18 @@ def test_memory_stays_far_below_the_size_of_the_source(run, tmp_path):
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert peak < values.nbytes / 4
+
+
+@pytest.mark.parametrize(("suffix", "options"), [("mkv", {}), ("avi", {}), ("mp4", {"movflags": "faststart"})])
+def test_a_video_that_is_cut_off_is_named(run, tmp_path, suffix, options):
+    with av.open(str(file := tmp_path / f"clip.{suffix}"), "w", options=options) as container:
+        stream, sound = container.add_stream("mpeg4", 10, width=32, height=32), container.add_stream("mp2", 32000)
+        for pixels in np.random.default_rng(0).integers(256, size=(40, 32, 32, 3), dtype=np.uint8):
+            container.mux(stream.encode(av.VideoFrame.from_ndarray(pixels)))
+        silence = av.AudioFrame.from_ndarray(np.zeros((1, 6 * 32000), np.int16), layout="mono")  # 2 s longer
+        silence.sample_rate = 32000
+        container.mux([*stream.encode(), *sound.encode(silence), *sound.encode()])
+    assert run(file).record["found"] == 40
+    file.write_bytes(file.read_bytes()[: file.stat().st_size // 3])
+    with pytest.raises(UserError, match=f"clip.{suffix} .* cut off"):
+        run(file)

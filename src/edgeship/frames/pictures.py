@@ -30,10 +30,10 @@ def decode(path: Path) -> Image.Image:
     except (Image.DecompressionBombError, Image.DecompressionBombWarning) as error:
         raise too_large from error
     except (OSError, ValueError, SyntaxError, EOFError, TypeError, struct.error) as error:
-        reason = "it is in no format that we read" if isinstance(error, Image.UnidentifiedImageError) else error
-        raise UserError(
-            f"The picture {path} is unreadable: {reason}", "Remove it, or save it as PNG or JPEG."
-        ) from error
+        reason, remedy = str(error), "Remove it, or save it as PNG or JPEG."
+        if isinstance(error, Image.UnidentifiedImageError):
+            reason, remedy = "it is in no format that we read", f"{remedy} If Git LFS holds it, run `git lfs pull`."
+        raise UserError(f"The picture {path} is unreadable: {reason}", remedy) from error
 
 
 def _rgb(picture: Image.Image, path: Path) -> Image.Image:
