@@ -110,6 +110,11 @@ def test_a_sound_model_passes_with_errors_of_the_size_that_rounding_makes(subjec
     assert Image.open(tmp_path / record["worst"][0]["int8_map"]).size == (16, 16)
 
 
+def test_a_tensor_that_is_flat_on_each_frame_is_not_blamed(subject, measure, tmp_path):
+    flat = np.broadcast_to(FRAMES[:, :, :1, :1, :1] / 2, FRAMES.shape)
+    assert measure(subject(), save_frames(tmp_path / "flat", flat))["layers"][0]["alone_db"] > 30
+
+
 def test_one_bad_layer_is_named_and_those_after_it_are_not(subject, measure):
     record = measure(subject(rounded=[MIXING[0], np.rint(MIXING[1]), MIXING[2]]))
     bad, after = record["layers"][2:]

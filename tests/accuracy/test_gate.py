@@ -110,6 +110,17 @@ def test_idle_features_are_no_part_of_their_own():
     assert verdict(expected, rounded(expected), kinds={"y": "values"}).passed
 
 
+def test_an_embedding_is_judged_by_what_tells_frames_apart():
+    shared = 5 * normal(1, 64, seed=1)
+    shared[0, :2] = 30  # the largest feature is a close call, and of no interest
+    expected = shared + normal(120, 1, 64)
+    noisy, blind = expected + 0.2 * normal(120, 1, 64, seed=2), np.broadcast_to(shared, expected.shape)
+    noisy[..., 0] += 1
+    for actual, passes in ((noisy, True), (blind, False)):
+        found = judge(({"features": frame} for frame in expected), ({"features": frame} for frame in actual))
+        assert found.passed == passes and "agreement" not in found.metrics
+
+
 def test_every_output_counts():
     good, bad = normal(5, 1, 4, 8, 8), normal(5, 1, 2, 8, 8)
     found = judge([{"a": a, "b": b} for a, b in zip(good, bad)], [{"a": a, "b": -b} for a, b in zip(good, bad)])
@@ -140,6 +151,9 @@ def test_class_indices_are_compared_for_equality():
         ([normal(1, 10)], ["classes"]),
         ([normal(1, 10, 1, 1)], ["classes"]),
         ([normal(10)], ["classes"]),
+        ([normal(1, 64) / np.linalg.norm(normal(1, 64))], ["embedding"]),
+        ([np.maximum(normal(1, 64, 1, 1), -0.375)], ["embedding"]),
+        ([expit(np.eye(1, 64) * 40 - 20) + 1e-4 * (1 - np.eye(1, 64))], ["classes"]),
         ([expit(normal(1, 1))], ["classes"]),
         ([normal(1, 1) + 40], ["values"]),
         ([np.float32(3)], ["values"]),
@@ -182,7 +196,7 @@ def test_bad_settings(values):
     st.lists(st.sampled_from([1, 2, 5, 17]), max_size=5).filter(lambda shape: np.prod(shape) < 9000),
     st.sampled_from([np.float32, np.float16, np.int64, np.uint8, np.bool_]),
     st.sampled_from([lambda y: y * 9, expit, np.zeros_like, np.exp]),
-    st.sampled_from([{}, {"y": "classes"}, {"y": "mask"}, {"y": "values"}]),
+    st.sampled_from([{}, {"y": "classes"}, {"y": "mask"}, {"y": "embedding"}, {"y": "values"}]),
 )
 def test_any_output_passes_against_itself_and_can_be_shown(tmp_path, shape, dtype, form, stated):
     frames = [np.asarray(frame) for frame in form(normal(3, *shape)).astype(dtype)]

@@ -13,12 +13,13 @@ NEAR_DB = 3.0  # an error this close to a layer's whole error is at least half o
 MUCH_CLIPPED = 0.005  # of all activations; ranges chosen for least error clip a tenth of that
 FEW_CALIBRATION_FRAMES = 32
 NAMED_LAYERS = 3
+MORE_EFFORT = "Keep to quantize=default and, on a target with 16-bit layers, raise quantize.mixed_budget."
 REMEDIES = {
     "clipping": "Calibrate on more frames, and on frames like the held-out ones (frames.path, frames.count).",
-    "channels": "Such unlike channels need equalising (quantize=default) or 16 bits (quantize.mixed=true).",
-    "outliers": "A few large values make the steps coarse: clip them (quantize=default) or allow quantize.mixed=true.",
-    "weights": "Round the weights better (quantize=default), or use quantize.scheme=per_channel if the target has it.",
-    "inputs": "Allow 16 bits there (quantize.mixed=true), on a target that has them.",
+    "channels": MORE_EFFORT,
+    "outliers": MORE_EFFORT,
+    "weights": "Keep to quantize=default, with quantize.scheme=per_channel if the target has it.",
+    "inputs": MORE_EFFORT,
 }
 
 
@@ -52,7 +53,7 @@ def diagnose(verdict: Verdict, layers: list[Layer], calibrated_on: int, blame_ru
     if layers and not weak and not verdict.passed and not blame_runtime:
         result.add(
             "No one layer is at fault: small errors add up, or the model's answers are close calls on these frames.",
-            "Check the preprocessing against that of training; then try quantize=default and quantize.mixed=true.",
+            f"Check the preprocessing and the input size against those of training. {MORE_EFFORT}",
         )
     if layers:
         _calibration(result, layers, calibrated_on)
@@ -78,8 +79,9 @@ def _outputs(result: Diagnosis, verdict: Verdict) -> None:
                 )
                 result.add(None, advice)
         miscounted = any(check.failure and "agreement" in check.measure for check in output.checks)
-        if miscounted and not output.tally.kind.probabilities and output.metrics["sqnr_db"] >= SOUND_DB:
-            result.add(None, f"If '{name}' does not hold class scores, set evaluate.kinds.{name}=values.")
+        precise = output.metrics["sqnr_db"] >= verdict.thresholds.min_sqnr_db
+        if miscounted and precise and not output.tally.kind.probabilities:
+            result.add(None, f"If '{name}' holds no class scores, set evaluate.kinds.{name}=values (or embedding).")
 
 
 def _cause(layer: Layer, layers: list[Layer]) -> tuple[str, str]:

@@ -1,6 +1,7 @@
-"""What an output means, read from its shape and its float values on one frame. `evaluate.kinds` overrules it."""
+"""What an output means, read from its shape, name and float values on one frame. `evaluate.kinds` overrules."""
 
 import math
+import re
 from dataclasses import dataclass
 
 import numpy as np
@@ -9,18 +10,25 @@ from edgeship.errors import UserError
 from edgeship.frames.frameset import Feed
 
 FEWEST_POSITIONS = 16  # in a mask
+FEWEST_FEATURES = 32  # in an embedding
+ACTIVATION_FLOOR = -0.4  # HardSwish, SiLU and GELU dip below 0
+EMBEDDING_NAME = re.compile("embed|feat|descriptor|pooler", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
 class Kind:
-    name: str  # classes, mask or values
+    name: str  # one of settings.KINDS
     axis: int | None = None  # the axis of classes; None if the output is a class index, or one score against `cut`
     cut: float | None = None
     probabilities: bool = False
 
     @property
+    def has_answers(self) -> bool:
+        return self.name in ("classes", "mask")
+
+    @property
     def indices(self) -> bool:
-        return self.name != "values" and self.axis is None and self.cut is None
+        return self.has_answers and self.axis is None and self.cut is None
 
     def answers(self, values: np.ndarray) -> np.ndarray:
         if self.axis is not None:
@@ -34,12 +42,12 @@ def kinds(outputs: Feed, stated: dict[str, str]) -> dict[str, Kind]:
     # Beside a head that ends in a softmax, a head without one is a regression.
     has_softmax = any(_softmax_axis(values) is not None for values in outputs.values())
     return {
-        name: _as(stated.get(name) or _name(values, len(outputs) == 1, has_softmax), values)
+        name: _as(stated.get(name) or _guess(name, values, len(outputs) == 1, has_softmax), values)
         for name, values in outputs.items()
     }
 
 
-def _name(values: np.ndarray, alone: bool, has_softmax: bool) -> str:
+def _guess(name: str, values: np.ndarray, alone: bool, has_softmax: bool) -> str:
     each = _item_shape(values)
     if values.dtype.kind != "f":
         return "mask" if math.prod(each) >= FEWEST_POSITIONS else "classes"
@@ -49,6 +57,8 @@ def _name(values: np.ndarray, alone: bool, has_softmax: bool) -> str:
     if sum(side > 1 for side in each) <= 1:
         if math.prod(each) == 1:
             return "classes" if alone and _within_unit(values) else "values"
+        if _is_embedding(name, values):
+            return "embedding"
         return "values" if has_softmax or (values.ndim > 2 and not alone) else "classes"
     sides = sorted(each)
     is_map = values.ndim == 4 and sides[1] >= FEWEST_POSITIONS
@@ -57,8 +67,20 @@ def _name(values: np.ndarray, alone: bool, has_softmax: bool) -> str:
     return "values"
 
 
+def _is_embedding(name: str, values: np.ndarray) -> bool:
+    """Logits have both signs and any length, and a sigmoid's scores stay within 0 and 1."""
+    if math.prod(_item_shape(values)) < FEWEST_FEATURES:
+        return False
+    rows = values.reshape(-1, math.prod(_item_shape(values))).astype(np.float64)
+    normalised = np.allclose(np.linalg.norm(rows, axis=1), 1, atol=1e-3)
+    if _within_unit(values):  # one sure score among low ones has the length 1 too
+        return bool(normalised and values.max() < 0.9)
+    activated = values.min() >= ACTIVATION_FLOOR and values.max() > 1
+    return bool(normalised or activated or EMBEDDING_NAME.search(name))
+
+
 def _as(name: str, values: np.ndarray) -> Kind:
-    if name == "values" or values.dtype.kind != "f":
+    if name in ("embedding", "values") or values.dtype.kind != "f":
         return Kind(name)
     axis = _softmax_axis(values)
     if axis is not None:

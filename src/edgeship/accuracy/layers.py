@@ -77,7 +77,8 @@ class Layer:
         low, high = self.bounds
         self.values += wanted.size
         self.outside += int(((wanted < low - self.scale) | (wanted > high + self.scale)).sum())
-        errors = {"signal": wanted - wanted.mean() * (wanted.size > 1), "clipping": wanted.clip(low, high) - wanted}
+        offset = wanted.mean() if np.ptp(wanted) else 0  # where nothing varies, the level is all there is to keep
+        errors = {"signal": wanted - offset, "clipping": wanted.clip(low, high) - wanted}
         if self.useful[0] < -1 and self.useful[1] < math.inf:  # a gate's input may well be saturated throughout
             errors["signal"] = np.hypot(errors["signal"], 1)
         for name, found in codes.items():

@@ -80,11 +80,14 @@ class Channels:
     def means(self) -> np.ndarray:
         return self.origin + self.total / self.count
 
-    def part(self, channels: np.ndarray | None = None) -> Part:
-        """A constant offset is no signal: a model that ignored its input would reproduce it."""
+    def part(self, channels: np.ndarray | None = None, pattern_counts: bool = True) -> Part:
+        """A constant offset is no signal: a model that ignored its input would reproduce it.
+
+        Nor, without `pattern_counts`, is what a vector has in common on all frames.
+        """
         channels = np.arange(len(self.total)) if channels is None else channels
         signal = (self.squares - self.total**2 / self.count)[channels].sum()
-        if self.is_vector:
+        if self.is_vector and pattern_counts:
             signal += self.count * len(channels) * self.means[channels].var()
         lows, highs = self.lows[:, channels].min(1).tolist(), self.highs[:, channels].max(1).tolist()
         if (self.lows[0] == self.highs[0])[channels].all():  # nothing varies, so the level is all there is to keep

@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 
 from edgeship.errors import UserError
 
-KINDS = ("classes", "mask", "values")
+KINDS = ("classes", "mask", "embedding", "values")
 
 
 @dataclass

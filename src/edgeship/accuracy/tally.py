@@ -47,7 +47,7 @@ class Tally:
         signal, noise = energies(expected, actual, self.kind)
         self.signal += signal
         self.noise += noise
-        changed = 0.0 if self.kind.name == "values" else self._count(expected, actual, labels)
+        changed = self._count(expected, actual, labels) if self.kind.has_answers else 0.0
         return changed + noise / (noise + signal or 1)
 
     def _count(self, expected: np.ndarray, actual: np.ndarray, labels: list[int] | None) -> float:
@@ -82,11 +82,11 @@ class Tally:
 
     def parts(self) -> list[Part]:
         """The whole output, unless it joins values of different ranges."""
-        whole = self.channels[0].part()
+        whole = self.channels[0].part(pattern_counts=self.kind.name != "embedding")
         if self.kind.indices:  # the distance between two of them means nothing
             return [replace(whole, sqnr_db=decibels(self.answers, self.changed))]
         splits = [] if self.kind.name == "mask" or self.kind.probabilities else self.channels
         found = next((parts for each in splits if len(parts := each.parts(each is splits[0])) > 1), [whole])
-        if self.kind.name == "classes" and (len(found) == 1 or not any(part.scores for part in found)):
+        if self.kind.name in ("classes", "embedding") and (len(found) == 1 or not any(part.scores for part in found)):
             return [whole if self.kind.axis is None else replace(whole, sqnr_db=decibels(self.signal, self.noise))]
         return found
