@@ -182,6 +182,8 @@ def test_oversized_models_are_refused_under_a_memory_cap(tmp_path):
         write(tmp_path, signature, body, n=[1000, 1000]).rename(tmp_path / f"{name}.onnx")
     with (tmp_path / "file.onnx").open("ab") as file:
         file.truncate(limits.MODEL_BYTES + 1)
+    nested(tmp_path / "deep.onnx", limits.NESTING + 1, 1)
+    nested(tmp_path / "many.onnx", 10, 10)
     script = """
 import pathlib, resource
 from edgeship.errors import UserError
@@ -194,4 +196,4 @@ for path in pathlib.Path().glob("*.onnx"):
     except UserError as error:
         print(error)"""
     output = shell(tmp_path, sys.executable, "-c", script, OMP_NUM_THREADS="1", OPENBLAS_NUM_THREADS="1").stdout
-    assert output.count("above the limit") == len(cases), output
+    assert output.count("above the limit") == len(cases) + 2, output

@@ -40,6 +40,8 @@ CASES = {
         "a=MatMul(x,m) f=Flatten<axis=3>(a) p=Abs(row) n=BatchNormalization(f,row,row2,row,p) y=Reshape(n,whole)",
         "MatMul Add",
     ),
+    "Expand before arithmetic": ("m1=ReduceMax(x,channel) e=Expand(m1,whole) y=Sub(x,e)", "ReduceMax Sub"),
+    "Expand that gives the shape": ("m1=ReduceMax(x,channel) e=Expand(m1,whole) y=Mul(e,m1)", "ReduceMax Expand Mul"),
     "CastLike": ("k=CastLike(end,x) a=Conv(x,w) y=Mul(a,k)", "Conv"),
     "a mask that hides nothing": ("g=Greater(variance,zero) m4=Reshape(g,column) r=Relu(x) y=Where(m4,r,x)", "Relu"),
     "fully connected": ("f=Flatten(x) a=MatMul(f,fc) y=Add(a,five)", "Flatten Gemm"),

@@ -17,10 +17,11 @@ from edgeship.graph.wire import without_weights
 OLDEST_OPSET = 7
 AGAIN = "Download or export it again."
 FROM_TORCH = "Export it with torch.onnx.export, and set model.path to the result."
+FROM_ZIP = "Export a checkpoint with torch.onnx.export or tf2onnx; unpack any other archive."
 FROM_TENSORFLOW = "Convert it with tf2onnx, and set model.path to the result."
 SIGNATURES = (  # offset, bytes, what the file is, remedy
     (0, b"version https://git-lfs", "a Git LFS pointer", "Run `git lfs pull` to fetch the model itself."),
-    (0, b"PK\x03\x04", "a zip archive, such as a PyTorch or Keras checkpoint", f"Unpack it, or: {FROM_TORCH}"),
+    (0, b"PK\x03\x04", "a zip archive, such as a PyTorch or Keras checkpoint", FROM_ZIP),
     (0, b"\x80\x02", "a pickle, such as a PyTorch checkpoint", FROM_TORCH),
     (0, b"\x80\x04", "a pickle, such as a PyTorch checkpoint", FROM_TORCH),
     (4, b"TFL3", "a TFLite model", FROM_TENSORFLOW),

@@ -5,7 +5,7 @@ from collections.abc import Callable
 import numpy as np
 import onnx_ir as ir
 
-from edgeship.graph.edit import Builder, attributes_of
+from edgeship.graph.edit import Builder, attributes_of, set_input
 from edgeship.graph.inference import small_constant
 from edgeship.graph.nodes import attribute, constant, operand, shape
 
@@ -54,6 +54,17 @@ def _passed_through(node: ir.Node) -> ir.Value | None:
     else:
         unchanged = op in SAME_IF_SHAPE_IS
     return node.inputs[0] if unchanged else None
+
+
+def skip_expand(node: ir.Node) -> bool:
+    """Arithmetic broadcasts by itself, where the other operand has the whole shape."""
+    whole = shape(node.outputs[0])
+    for index, value in enumerate(node.inputs):
+        expand = value.producer() if value else None
+        if expand and expand.op_type == "Expand" and shape(node.inputs[1 - index]) == whole:
+            set_input(node, index, expand.inputs[0])
+            return True
+    return False
 
 
 def duplicate_remover() -> Callable[[ir.Node], bool]:

@@ -58,6 +58,7 @@ _FOLDS = [
 CANONICAL = [
     sweep("spell out attributes", explicit.spell_out),
     sweep("Sum to Add", explicit.split_sum, ["Sum"]),
+    sweep("leave broadcasting to arithmetic", redundant.skip_expand, ["Add", "Sub", "Mul", "Div"]),
     _NO_OPS,
     remembering("remove duplicate layers", redundant.duplicate_remover),
     sweep("recover LayerNorm", layer_norm.recover_layer_norm, ["Div", "Mul", "Add"]),

@@ -9,6 +9,10 @@ from edgeship.graph.nodes import attribute, constant, operand
 from edgeship.graph.rewrites.draft import Draft
 from edgeship.graph.rewrites.rule import Result, rule
 
+# The logit of the normal distribution over x, in falling powers of x squared: a minimax fit out to where it saturates.
+GELU_SERIES = (2.2766472e-06, -6.190234e-05, -0.00024577566, 0.072931311, 1.5956584)
+GELU_REACH = 5.0
+
 
 @rule("HardSwish")
 def hard_swish_as_gate(d: Draft, node: ir.Node) -> Result:
@@ -83,6 +87,19 @@ def gelu_spelt_out(d: Draft, node: ir.Node) -> Result:
         factor = d.op("Add", d.scale(d.op("Mul", d.x, d.x), 0.044715 * sqrt(2 / pi)), sqrt(2 / pi))
         curve = d.op("Tanh", d.op("Mul", d.x, factor))
     return d.op("Mul", d.x, d.op("Add", d.scale(curve, 0.5), 0.5))
+
+
+@rule("Gelu", last_resort=True)
+def gelu_as_gate(d: Draft, node: ir.Node) -> Result:
+    """Without Erf, it becomes x * Sigmoid(a polynomial in x), which is within 0.000004 of it."""
+    if attribute(node, "approximate", "none") != "none":
+        return None
+    x = d.op("Clip", d.x, -GELU_REACH, GELU_REACH)
+    square = d.op("Mul", x, x)
+    series = d.op("Add", d.scale(square, GELU_SERIES[0]), GELU_SERIES[1])
+    for coefficient in GELU_SERIES[2:]:
+        series = d.op("Add", d.op("Mul", series, square), coefficient)
+    return d.op("Mul", d.x, d.op("Sigmoid", d.op("Mul", x, series)))
 
 
 @rule("Gelu", exact=False)
