@@ -15,12 +15,12 @@ from pathlib import Path
 
 import numpy as np
 import onnx
-from classifiers import CALIBRATION, EVALUATION, answers, flips, onnx_classifier, tensors, top1
-from measure import arguments, peer, table, timed
 
+from classifiers import CALIBRATION, EVALUATION, answers, flips, onnx_classifier, tensors, top1
 from edgeship.graph.files import save
 from edgeship.graph.importer import import_file
 from edgeship.targets.onnxruntime.target import OnnxRuntime
+from measure import arguments, peer, table, timed
 
 MODELS = ["resnet18", "resnet50", "mobilenetv2", "mobilenetv3_small", "efficientnet_b0", "deit_tiny"]
 TOOLS = ["default", "fast", "NNCF", "ONNX Runtime"]

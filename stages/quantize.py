@@ -6,6 +6,7 @@ import shutil
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
+from edgeship.errors import UserError
 from edgeship.files import write_json
 from edgeship.pipeline.stage import Job, Needs, Stage
 
@@ -15,6 +16,8 @@ if TYPE_CHECKING:
 
 def needs(config: Config) -> Needs:
     scheme = config.target.scheme(config.quantize.scheme)
+    if scheme is None and config.quantize.method in ("minmax", "percentile"):
+        raise UserError(f"target={config.target.name} computes in float and has no int8", "Leave quantize at default.")
     if scheme is None or config.quantize.method == "none":
         return Needs({"scheme": None})
     mixed = config.quantize.mixed and scheme.has_16_bits

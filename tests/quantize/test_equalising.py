@@ -14,7 +14,7 @@ from edgeship.quantize.sensitivity import measure
 from edgeship.quantize.workers import Workers
 from edgeship.targets.tflite.constraints import PROFILES
 from edgeship.targets.tidl.constraints import profile
-from support.quantising import build, noise, quantised
+from support.quantising import answers, build, noise, quantised
 from support.quantising_cases import CASES, UNEVEN, case
 
 UNEVEN_CASES = [name for name, (_, body, _) in CASES.items() if body.startswith("a = Conv(x, w1")]
@@ -79,13 +79,19 @@ def test_the_layers_that_are_added_suit_every_target(tmp_path, name):
 
 
 def test_a_transformers_stream_loses_its_spike(tmp_path):
-    model = case(tmp_path, "transformer")
-    plain = quantised(tmp_path, model, SCHEMES["per_channel"]).record["ranges"]["r2"]
-    assert np.ptp(quantised(tmp_path, model).record["ranges"]["r2"]) < np.ptp(plain) / 1.5
+    result = quantised(tmp_path, case(tmp_path, "transformer"))
+    spikes = []
+    for which in ("float", "equalised"):
+        proto = result.proto(which)
+        proto.graph.output.add(name="r2")
+        sizes = answers(proto.SerializeToString(), result.held_out)[-1].reshape(-1, 32).std(0)
+        spikes.append(sizes.max() / np.median(sizes))
+    assert spikes[1] < 2 < 5 < spikes[0]
 
 
 def test_sensitivity_is_the_noise_that_really_arrives(tmp_path):
-    body = "a = Conv(x, w1)\nr = Relu(a)\nd = Conv<group=2, pads=[1,1,1,1]>(r, w2)\nt = Tanh(d)\ny = Conv<strides=[2,2]>(t, w3)"
+    body = """a = Conv(x, w1)\nr = Relu(a)\nd = Conv<group=2, pads=[1,1,1,1]>(r, w2)
+        t = Tanh(d)\ny = Conv<strides=[2,2]>(t, w3)"""
     small = np.random.default_rng(0).standard_normal((4, 2, 3, 3)) / 10
     model = build(tmp_path, "(float[1,3,24,24] x) => (float y)", body, w1=(4, 3, 1, 1), w2=small, w3=(4, 4, 3, 3))
     frames = noise(model, 32)

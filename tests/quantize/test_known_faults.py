@@ -80,6 +80,15 @@ def test_products_do_not_saturate_on_this_cpu(tmp_path):
     np.testing.assert_allclose(found, frames[2]["x"] @ weights, atol=grids(result.proto())["y"][0])
 
 
+def test_scores_can_rise_above_any_that_calibration_saw(tmp_path):
+    """Frames without an object keep every logit far below zero."""
+    body = "a = Conv(x, one, low)\nlogit = Conv(a, one)\ny = Sigmoid(logit)"
+    model = build(tmp_path, IMAGE, body, one=np.ones((1, 1, 1, 1)), low=[-5.0])
+    result = quantised(tmp_path, model)
+    assert result.record["ranges"]["y"][1] >= 0.99
+    assert result.record["ranges"]["logit"][1] >= 4.9
+
+
 def test_a_hard_sigmoid_has_no_rounding_ties(tmp_path):
     model = build(
         tmp_path,

@@ -50,7 +50,7 @@ def errors(tmp_path, inputs, samples, shrink=1.0, noise_size=0.0):
     noisy = targets + noise_size * rng.standard_normal(targets.shape, np.float32)
     limits = Limits(SCHEMES["per_tensor"], 1.0)
     with Workers(model.graph) as workers:
-        nothing, far = np.zeros((2, 1), np.float32) + np.float32([[0], [1e9]])
+        nothing, far = np.float32([[0], [1e9]])
         problem = Problem(patches[..., :samples], nothing, noisy[:, :samples], -far, far)
         solved = solve(layer, limits, problem, workers)
     return [
@@ -68,3 +68,16 @@ def test_the_solver_undoes_an_error_that_came_before(tmp_path, inputs):
 def test_the_solver_does_not_learn_noise_from_few_samples(tmp_path):
     plain, solved = errors(tmp_path, 200, 64, noise_size=20)
     assert solved < 1.15 * plain
+
+
+def test_errors_that_a_relu_drops_move_nothing(tmp_path):
+    """Clipping an input that only drives the output further below zero is harmless, and must not be made up for."""
+    model = build(tmp_path, "(float[1,2] x) => (float y)", "y = Gemm(x, w)", w=[[1.0], [-1.0]])
+    (layer,), rng = layers_of(model.graph), np.random.default_rng(0)
+    exact = np.float32([rng.integers(0, 100, 2000), 5000 * (rng.random(2000) < 0.1)])
+    patches, targets = exact.clip(0, 255).astype(np.int16)[None], exact[:1] - exact[1:]
+    zero, far = np.float32([[0], [1e9]])
+    with Workers(model.graph) as workers:
+        solved = solve(layer, Limits(SCHEMES["per_tensor"], 1.0), Problem(patches, zero, targets, zero, far), workers)
+    assert solved.integers.ravel().tolist() == [127, -127]
+    assert solved.bias == pytest.approx(0, abs=0.01)

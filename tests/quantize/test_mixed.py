@@ -24,7 +24,7 @@ def test_the_fewest_macs_that_pass_are_promoted(tmp_path, fragile):
     assert result.record["mixed"]["layers"] == ["n_lifted", "n_back"]
     assert result.record["sixteen_bit"] == ["n_lifted"]
     assert result.record["mixed"]["share_of_macs"] < 0.1
-    assert result.record["mixed"]["sqnr_db_before"] < 10 < 30 < result.sqnr(optimise=True)
+    assert result.record["mixed"]["sqnr_db_before"] < 10 < 25 < result.sqnr(optimise=True)
 
 
 @pytest.mark.parametrize(

@@ -48,7 +48,8 @@ def test_a_lower_percentile_gives_narrower_ranges(tmp_path):
 
 
 def test_tied_layers_share_a_grid_and_fixed_outputs_keep_theirs(tmp_path):
-    body = "r = Relu(x)\np = MaxPool<kernel_shape=[1,1]>(r)\nn = Neg(x)\ns = Sigmoid(x)\nc = Concat<axis=1>(p, n, s)\ny = Conv(c, w)"
+    body = """r = Relu(x)\np = MaxPool<kernel_shape=[1,1]>(r)\nn = Neg(x)\ns = Sigmoid(x)
+        c = Concat<axis=1>(p, n, s)\ny = Conv(c, w)"""
     model = build(tmp_path, "(float[1,2,4,4] x) => (float y)", body, w=(2, 6, 1, 1))
     fixed = {"Sigmoid": (1 / 256, -128)}
     scheme = replace(PER_CHANNEL, signed_storage=True, tied=(*PER_CHANNEL.tied, "Concat"), fixed_outputs=fixed)

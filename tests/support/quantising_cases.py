@@ -25,7 +25,8 @@ def stream():
     body = """
         e = Gather(table, ids)\n p = MatMul(e, w0)\n r = Add(p, place)
         n = LayerNormalization(r, gain, bias)\n q0 = MatMul(n, wq)\n q = Add(q0, bias)\n t = Transpose<perm=[0,2,1]>(q)
-        s = MatMul(q, t)\n masked = Add(s, mask)\n a = Softmax(masked)\n v = MatMul(a, q)\n g = Gelu(v)\n o = MatMul(g, wo)
+        s = MatMul(q, t)\n masked = Add(s, mask)\n a = Softmax(masked)\n v = MatMul(a, q)
+        g = Gelu(v)\n o = MatMul(g, wo)
         r2 = Add(r, o)\n n2 = LayerNormalization(r2, gain, bias)\n y = MatMul(n2, head)"""
     square = {"w0": (weights(32, 32, by_output=spike)).T, "wq": weights(32, 32) / 3, "wo": weights(32, 32)}
     mask = np.triu(np.full((6, 6), -np.inf), 1)
@@ -63,12 +64,14 @@ CASES = {
     ),
     "shared_weights": (
         "(float[2,4,6,6] x, float[2,4,6,6] z) => (float y, float t, int64 best)",
-        "a = Conv(x, w)\nb = Conv(z, w)\ny = Sub(a, b)\nt = ConvTranspose<strides=[2,2]>(y, w)\nbest = ArgMax<axis=1>(y)",
+        "a = Conv(x, w)\nb = Conv(z, w)\ny = Sub(a, b)\nt = ConvTranspose<strides=[2,2]>(y, w)\n"
+        "best = ArgMax<axis=1>(y)",
         {"w": weights(4, 4, 3, 3)},
     ),
     "bytes_in": (
         "(uint8[1,8,8,3] x) => (float y)",
-        "f = Cast<to=1>(x)\nc = Sub(f, mean)\nt = Transpose<perm=[0,3,1,2]>(c)\na = Conv(t, w)\nv = Flatten(a)\ny = Gemm(v, g)",
+        "f = Cast<to=1>(x)\nc = Sub(f, mean)\nt = Transpose<perm=[0,3,1,2]>(c)\n"
+        "a = Conv(t, w)\nv = Flatten(a)\ny = Gemm(v, g)",
         {"mean": [120.0, 125.0, 130.0], "w": weights(2, 3, 3, 3), "g": (72, 10)},
     ),
     "sequence": (

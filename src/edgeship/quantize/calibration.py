@@ -15,7 +15,7 @@ from edgeship.quantize.links import Links
 from edgeship.quantize.observe import observe
 from edgeship.quantize.openings import widen_gates
 from edgeship.quantize.percentile import percentiles
-from edgeship.quantize.placement import Group, Placement, unlike_outputs, windows
+from edgeship.quantize.placement import Group, Placement, unlike_outputs
 from edgeship.quantize.prepare import prepare
 from edgeship.quantize.ranges import extremes, least_noise, usual_noise
 from edgeship.quantize.rounding import Limits, Rounded, clipped_peak, nearest
@@ -28,11 +28,10 @@ from edgeship.quantize.tensors import name
 from edgeship.quantize.workers import Workers
 from edgeship.quantize.writer import Writer
 
-DEBUG = None
-IDLE = 0.01
+IDLE = 0.01  # of the mean gain or variance: a channel that was idle on the probed frames need not be on others
 
 
-@dataclass
+@dataclass(frozen=True)
 class Effort:
     probes: int  # frames on which sensitivity is measured
     rounds: int  # of the search for equalising factors
@@ -93,8 +92,6 @@ class Calibration:
         self.changed |= widen_gates(graph, self.observed, self.sensitivity)
         balance = self.balance()
         factors = choose(graph, balance, effort.rounds)
-        if DEBUG:
-            DEBUG(balance, factors)
         self.changed |= bool((factors != 1).any())
         self.split_gates = equalise(graph, balance.links, factors, self.observed, self.sensitivity)
         self.placement = Placement(graph, self.scheme, self.apart)
@@ -103,8 +100,8 @@ class Calibration:
         seen, groups = self.observed.seen, self.placement.groups
         forms = {group: self.placement.form(group, 16 if group in wide.groups else 8) for group in groups}
         if self.effort:
-            window, usual = windows(self.model.graph), usual_noise(groups, seen, self.sensitivity)
-            grids = {group: least_noise(group, forms[group], seen, self.sensitivity, window, usual) for group in groups}
+            usual = usual_noise(groups, seen, self.sensitivity)
+            grids = {group: least_noise(group, forms[group], seen, self.sensitivity, usual) for group in groups}
         else:
             ranges = {group: extremes(group, seen) for group in groups}
             if self.settings.method == "percentile":
@@ -137,7 +134,6 @@ class Calibration:
         )
         if gains is None or variances is None or len(variances) != layer.inputs:
             return limits
-        # A channel that was idle on the probed frames need not be idle on others.
         return replace(
             limits, peak=clipped_peak(layer, limits, gains + gains.mean() * IDLE, variances + variances.mean() * IDLE)
         )

@@ -3,13 +3,13 @@
 import numpy as np
 import onnx_ir as ir
 
+from edgeship.accuracy.windows import window
 from edgeship.graph.edit import Builder, set_input
 from edgeship.graph.nodes import constant, operand
 from edgeship.quantize.balance import Balance
 from edgeship.quantize.layers import Layer
 from edgeship.quantize.links import NORMS, Gate, Links
 from edgeship.quantize.observe import Observations, Seen
-from edgeship.quantize.placement import windows
 from edgeship.quantize.sensitivity import Sensitivity
 from edgeship.quantize.tensors import is_activation, name
 
@@ -108,11 +108,10 @@ def equalise(
     unscaled = {gate: seen[name(gate.source)] for gate in links.gates if gate.source in factors}
     follow(factors, observed, measured)
     openings = [split(gate, links, factors[gate.source]) for gate in unscaled]
-    window = windows(graph)
     for opening, before in zip(openings, unscaled.values()):
         source = opening.inputs[0]
         assert source is not None and is_activation(source)
-        seen[name(source)] = before.within(window[source])
+        seen[name(source)] = before.within(window(source))
         seen.setdefault(name(opening.outputs[0]), Seen(before.low * 0, before.high * 0 + 1, before.mean * 0 + 0.5))
     return [name(gate.node) for gate in unscaled]
 

@@ -35,7 +35,7 @@ class Attempt:
 def attempt(calibration: Calibration, wide: Wide, thresholds: Thresholds) -> Attempt:
     model, grids = calibration.build(wide)
     runner, answers = session(model, optimise=True, threads=1), calibration.observed.answers
-    found = calibration.workers.each(lambda index: run(runner, calibration.frames[index]), answers)
+    found = calibration.workers.map(lambda index: run(runner, calibration.frames[index]), answers)
     return Attempt(wide, model, grids, judge(answers.values(), found, thresholds))
 
 
@@ -81,12 +81,13 @@ def _choices(calibration: Calibration, budget: float) -> list[Wide]:
     allowed, left = budget * sum(map(macs, graph)), sum(item[0] for item in items)
     groups: set[Group] = set()
     nodes: set[ir.Node] = set()
-    choices, last = [], left
-    for amount, group, around in items:
+    choices: list[Wide] = []
+    last = left
+    for amount, tensors, around in items:
         cost = sum(macs(node) for node in set(around) - nodes)
         if cost <= allowed and budget and not any(node.op_type in calibration.scheme.narrow_ops for node in around):
             allowed, left = allowed - cost, left - amount
-            groups.update([group] if group else [])
+            groups.update([tensors] if tensors else [])
             nodes.update(around)
             if left < 0.8 * last and len(choices) < 2**HALVINGS - 1:
                 choices.append(Wide(frozenset(groups), frozenset(map(name, nodes))))

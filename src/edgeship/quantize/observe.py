@@ -9,24 +9,22 @@ from math import prod
 import numpy as np
 import onnx_ir as ir
 
+from edgeship.accuracy.windows import window
 from edgeship.errors import UserError
 from edgeship.graph.nodes import attribute, shape, sole_reader
-from edgeship.graph.runtime import Feed
+from edgeship.graph.runtime import Feed, run
 from edgeship.progress import track
 from edgeship.quantize.grid import Range
-from edgeship.quantize.layers import Layer, layers_of
-from edgeship.quantize.placement import clamp_of, windows
+from edgeship.quantize.placement import clamp_of
+from edgeship.quantize.samples import Samples, empty_samples, sampled_frames, spread
 from edgeship.quantize.sketch import Sketch, by_channel, feed_for, traced
 from edgeship.quantize.tensors import Channels, activations, name
 from edgeship.quantize.workers import Workers
 
 REDUCTIONS = ("ReduceMin", "ReduceMax", "ReduceMean")
-SOFTMAX_DEPTH = 8.0
+SOFTMAX_DEPTH = 8.0  # all that lies this far below a row's largest value adds up to less than a tenth of a step
 SLOTS = 64  # further frames share a slot with earlier ones, so that memory does not grow with their number
-HELD_BYTES = 400 << 20  # for the 8-bit activations of the frames on which layers are solved
 ANSWER_VALUES = 25_000_000
-PER_INPUT, FEWEST, MOST = 8, 2048, 4096
-SAMPLE_VALUES = 40_000_000  # over all layers' outputs
 
 
 @dataclass
@@ -51,14 +49,6 @@ class Seen:
 
 
 @dataclass
-class Samples:
-    positions: np.ndarray  # frames x samples
-    values: np.ndarray  # channels x frames x samples
-    tensor: str  # that they are from: the layer's output, or the residual sum that it completes
-    skip: str | None  # the other part of that sum
-
-
-@dataclass
 class Observations:
     seen: dict[str, Seen]  # by tensor
     samples: dict[str, Samples]  # by layer
@@ -67,58 +57,73 @@ class Observations:
 
 
 def observe(model: ir.Model, frames: Sequence[Feed], workers: Workers, solved_frames: int) -> Observations:
-    graph = model.graph
-    channels, sketch, values = Channels(graph), traced(model), activations(graph)
-    # What only a Relu reads is known from the Relu's output, and measuring it would stop the runtime fusing the two.
-    clamped = {value: reader.outputs[0] for value in values if (reader := sole_reader(value)) and clamp_of(reader)}
-    copies = {value: source for value in values if value not in clamped and (source := channels.original(value))}
-    measured = [value for value in values if value not in clamped and value not in copies]
-    reductions = zip(*(_reductions(sketch, value, channels) for value in measured))
-    summaries = [sketch.op("Concat", *parts, axis=0) for parts in reductions]
-    softened = [value for value in measured if (reader := sole_reader(value)) and reader.op_type == "Softmax"]
-    summaries += [_softmax_floor(sketch, value) for value in softened]
-    chosen = _sampled_frames(values, len(frames), solved_frames) if solved_frames else []
-    layers = layers_of(graph) if solved_frames else []
-    samples = _empty_samples(layers, len(chosen), {value: index for index, value in enumerate(values)})
+    graph, sketch = model.graph, traced(model)
+    summary = Summary(sketch, len(frames))
+    chosen = sampled_frames(graph, len(frames), solved_frames) if solved_frames else []
+    samples = empty_samples(graph, len(chosen)) if chosen else {}
     outputs = [name(value) for value in graph.outputs]
-    answered = _spread(
-        len(frames), min(SLOTS, ANSWER_VALUES // max(1, sum(prod(shape(value)) for value in graph.outputs)))
+    answer_size = max(1, sum(prod(shape(value)) for value in graph.outputs))
+    answers: dict[int, Feed] = {index: {} for index in spread(len(frames), min(SLOTS, ANSWER_VALUES // answer_size))}
+    runner = sketch.session(
+        list(dict.fromkeys([summary.tensor, *outputs, *(kept.tensor for kept in samples.values())]))
     )
-    answers: dict[int, Feed] = {index: {} for index in answered}
-    wanted = list(dict.fromkeys([*summaries, *outputs, *(kept.tensor for kept in samples.values())]))
-    runner = sketch.session(wanted)
 
-    def look(index: int) -> list[np.ndarray]:
-        results = dict(zip(wanted, runner.run(None, feed_for(runner, frames[index]))))
+    def look(index: int) -> np.ndarray:
+        results = run(runner, feed_for(runner, frames[index]))
         if index in answers:
             answers[index] = {output: results[output].copy() for output in outputs}
         if index in chosen:
             slot = chosen.index(index)
-            for layer in layers:
-                kept = samples[name(layer.node)]
-                result = layer.by_channel(results[kept.tensor])
-                kept.values[:, slot] = result.take(kept.positions[slot], 1)
-        return [results[summary].copy() for summary in summaries]
+            for kept in samples.values():
+                kept.values[:, slot] = kept.layer.by_channel(results[kept.tensor]).take(kept.positions[slot], 1)
+        return results[summary.tensor].copy()
 
-    ends = np.cumsum([channels.count(value) for value in measured])
-    lows = np.full((min(len(frames), SLOTS), ends[-1]), np.inf, np.float32)
-    highs, total = -lows, np.zeros(ends[-1])
-    floors = np.full(len(softened), np.inf)
-    results = workers.each(look, range(len(frames)))
-    for index, (low, high, mean, *floor) in enumerate(track(results, "Measuring ranges", len(frames))):
-        np.minimum(lows[index % SLOTS], low, out=lows[index % SLOTS])
-        np.maximum(highs[index % SLOTS], high, out=highs[index % SLOTS])
-        total += mean
-        np.minimum(floors, floor, out=floors)
-    means = (total / len(frames)).astype(np.float32)
-    parts = (np.split(table, ends[:-1], -1) for table in (lows, highs, means))
-    window = windows(graph) | {value: (floor, np.inf) for value, floor in zip(softened, floors.tolist())}
-    seen = {name(value): _checked(value, Seen(*rows).within(window[value])) for value, *rows in zip(measured, *parts)}
-    for value in reversed(clamped):
-        seen[name(value)] = seen[name(clamped[value])]
-    for value, source in copies.items():
-        seen[name(value)] = seen[name(source)]
-    return Observations(seen, samples, chosen, answers)
+    for index, row in enumerate(track(workers.map(look, range(len(frames))), "Measuring ranges", len(frames))):
+        summary.add(index, row)
+    return Observations(summary.seen(), samples, chosen, answers)
+
+
+class Summary:
+    """Adds nodes that reduce every tensor to a few figures a channel, and keeps those figures over the frames."""
+
+    def __init__(self, sketch: Sketch, frames: int) -> None:
+        channels, values = Channels(sketch.source.graph), activations(sketch.source.graph)
+        # What only a Relu reads is known from its output, and measuring it would stop the runtime fusing the two.
+        clamped = {value: reader.outputs[0] for value in values if (reader := sole_reader(value)) and clamp_of(reader)}
+        copies = {value: source for value in values if value not in clamped and (source := channels.original(value))}
+        self._aliases = [*reversed(clamped.items()), *copies.items()]
+        self._measured = [value for value in values if value not in clamped and value not in copies]
+        self._softened = [
+            value for value in self._measured if (reader := sole_reader(value)) and reader.op_type == "Softmax"
+        ]
+        floors = [_softmax_floor(sketch, value) for value in self._softened]
+        # The runtime starts from the node added last. In this order each tensor is reduced, and freed, once made.
+        rows = [_reductions(sketch, value, channels) for value in reversed(self._measured)][::-1]
+        self.tensor = sketch.op("Concat", *floors, *(part for column in zip(*rows) for part in column), axis=0)
+        self._ends = np.cumsum([channels.count(value) for value in self._measured])
+        self._lows = np.full((min(frames, SLOTS), self._ends[-1]), np.inf, np.float32)
+        self._highs, self._means = -self._lows, np.zeros(self._ends[-1])
+        self._floors, self._frames = np.full(len(floors), np.inf), frames
+
+    def add(self, index: int, row: np.ndarray) -> None:
+        floors, (low, high, mean) = row[: len(self._floors)], row[len(self._floors) :].reshape(3, -1)
+        np.minimum(self._lows[index % SLOTS], low, out=self._lows[index % SLOTS])
+        np.maximum(self._highs[index % SLOTS], high, out=self._highs[index % SLOTS])
+        np.minimum(self._floors, floors, out=self._floors)
+        self._means += mean / self._frames
+
+    def seen(self) -> dict[str, Seen]:
+        parts = (
+            np.split(table, self._ends[:-1], -1) for table in (self._lows, self._highs, self._means.astype(np.float32))
+        )
+        floors = {value: (floor, np.inf) for value, floor in zip(self._softened, self._floors.tolist())}
+        seen = {
+            name(value): _checked(value, Seen(*rows).within(floors.get(value) or window(value)))
+            for value, *rows in zip(self._measured, *parts)
+        }
+        for value, source in self._aliases:
+            seen[name(value)] = seen[name(source)]
+        return seen
 
 
 def _reductions(sketch: Sketch, value: ir.Value, channels: Channels) -> list[str]:
@@ -140,7 +145,7 @@ def _reductions(sketch: Sketch, value: ir.Value, channels: Channels) -> list[str
 def _softmax_floor(sketch: Sketch, value: ir.Value) -> str:
     """Values far below their row's largest count for nothing, which spares the range an attention mask's -1e9."""
     axis = attribute(value.consumers()[0], "axis", -1)
-    lowest_top = sketch.op("ReduceMin", sketch.op("ReduceMax", value, [axis]), keepdims=0)
+    lowest_top = sketch.op("ReduceMin", sketch.op("Reshape", sketch.op("ReduceMax", value, [axis]), [-1]))
     return sketch.op("Sub", lowest_top, SOFTMAX_DEPTH + np.log(shape(value)[axis]))
 
 
@@ -152,48 +157,3 @@ def _checked(value: ir.Value, seen: Seen) -> Seen:
         "Check that the frames and their preprocessing are those the model was trained with, or cut the model before "
         "that tensor with model.outputs.",
     )
-
-
-def _sampled_frames(values: list[ir.Value], count: int, most: int) -> list[int]:
-    held = 3 * max(prod(shape(value)) for value in values)
-    return _spread(count, min(most, HELD_BYTES // held))
-
-
-def _spread(count: int, most: int) -> list[int]:
-    kept = max(1, min(count, most))
-    return [index * count // kept for index in range(kept)]
-
-
-def _empty_samples(layers: list[Layer], frames: int, order: dict[ir.Value, int]) -> dict[str, Samples]:
-    """Enough positions to fit each layer's weights well, and fewer where a large model would not stay in memory."""
-    wanted = [
-        min(int(np.clip(PER_INPUT * prod(layer.weights().shape[2:]), FEWEST, MOST)), layer.positions * frames)
-        for layer in layers
-    ]
-    share = min(1, SAMPLE_VALUES / max(1, sum(count * layer.outputs for count, layer in zip(wanted, layers))))
-    rng = np.random.default_rng(0)
-    samples = {}
-    for layer, count in zip(layers, wanted):
-        each = int(np.ceil(count * share / frames))
-        starts = np.arange(each + 1) * layer.positions // each  # one position from each stretch of the picture
-        positions = rng.integers(starts[:-1], starts[1:], (frames, each))
-        values = np.empty((layer.outputs, frames, each), np.float32)
-        samples[name(layer.node)] = Samples(positions, values, *_goal(layer, order))
-    return samples
-
-
-def _goal(layer: Layer, order: dict[ir.Value, int]) -> tuple[str, str | None]:
-    """A residual branch often cancels what its skip carries. Aimed at its own float output, it would no longer cancel
-    the skip's error, which would then grow from block to block."""
-    branch, adder = layer.result, sole_reader(layer.result)
-    if (
-        adder
-        and adder.op_type == "Reshape"
-        and not layer.is_convolution
-        and shape(adder.outputs[0])[-1:] == (layer.outputs,)
-    ):
-        branch, adder = adder.outputs[0], sole_reader(adder.outputs[0])
-    for skip in adder.inputs if adder and adder.op_type == "Add" else ():
-        if adder and skip in order and order[skip] < order[layer.result] and shape(skip) == shape(branch):
-            return name(adder.outputs[0]), name(skip)
-    return name(layer.result), None

@@ -29,7 +29,7 @@ def percentiles(
         tensors = iter(runner.run(None, feed_for(runner, frames[index])))
         return np.array([sum(_histogram(next(tensors), extremes[group]) for _ in group.sources) for group in groups])
 
-    counts = sum(track(workers.each(count, range(len(frames))), "Counting values", len(frames)))
+    counts = sum(track(workers.map(count, range(len(frames))), "Counting values", len(frames)))
     tail, ranges = (1 - percentile / 100) / 2, dict(extremes)
     for group, running in zip(groups, np.cumsum(counts, 1)):
         edges = np.linspace(*extremes[group], BINS + 1)

@@ -1,4 +1,4 @@
-"""Where Q/DQ goes, which tensors share a scale, and which values each tensor's readers can tell apart."""
+"""Where Q/DQ goes, and which tensors share a scale."""
 
 from collections.abc import Callable, Collection
 from dataclasses import dataclass, field
@@ -6,7 +6,8 @@ from math import inf
 
 import onnx_ir as ir
 
-from edgeship.graph.nodes import attribute, constant, operand, sole_reader
+from edgeship.accuracy.windows import window
+from edgeship.graph.nodes import constant, operand, sole_reader
 from edgeship.quantize.grid import EVERYTHING, Form, Grid, Range
 from edgeship.quantize.schemes import SHAPE_ONLY, Scheme
 from edgeship.quantize.tensors import activations, is_activation, is_float, silu_product
@@ -14,9 +15,8 @@ from edgeship.quantize.tensors import activations, is_activation, is_float, silu
 ELEMENTWISE = ("Add", "Sub", "Mul", "Div", "Min", "Max", "Sum", "Mean", "PRelu")
 EVERY_INPUT_IS_DATA = (*ELEMENTWISE, "Concat", "Where", "MatMul", "Gemm", "Conv", "ConvTranspose", "Einsum")
 WEIGHTS_FOLLOW = ("LayerNormalization", "BatchNormalization", "InstanceNormalization", "GroupNormalization")
-# Beyond these limits the function is constant, or within a fraction of an 8-bit step of it.
-WINDOWS = {"HardSwish": (-3.0, inf), "Sigmoid": (-8.0, 8.0), "Tanh": (-4.0, 4.0), "Gelu": (-4.0, inf)}
 BOUNDED = {"Sigmoid": (0.0, 1.0), "HardSigmoid": (0.0, 1.0), "Softmax": (0.0, 1.0), "Tanh": (-1.0, 1.0)}
+RESTING = 0.999  # of a limit
 UNLIKE_PARTS = 4.0  # the ratio of ranges from which the parts of an output keep their own scales
 
 
@@ -56,41 +56,17 @@ def fused_reader(value: ir.Value, scheme: Scheme) -> ir.Node | None:
     return reader if fusable and (reader.op_type != "Clip" or clamp_of(reader)) else None
 
 
-def windows(graph: ir.Graph) -> dict[ir.Value, Range]:
-    """For each activation, the range outside which its readers all give what they give at its ends."""
-    found: dict[ir.Value, Range] = {}
-    for value in reversed(activations(graph)):
-        needs = [_window(reader, value, found) for reader in value.consumers()]
-        if value.is_graph_output() or not needs:
-            needs = [EVERYTHING]
-        found[value] = min(low for low, _ in needs), max(high for _, high in needs)
-    return found
-
-
-def _window(reader: ir.Node, value: ir.Value, found: dict[ir.Value, Range]) -> Range:
-    if reader.op_type == "HardSigmoid" and (slope := attribute(reader, "alpha", 0.2)) > 0:
-        offset = attribute(reader, "beta", 0.5)
-        return -offset / slope, (1 - offset) / slope
-    if reader.op_type == "Mul":
-        for gate in (other.producer() for other in reader.inputs if other is not None):
-            if gate is not None and silu_product(gate) is reader and gate.inputs[0] is value:
-                return _window(gate, value, found)[0], inf
-    if reader.op_type in (*SHAPE_ONLY, "Concat") and value in data_inputs(reader):
-        needs = [found.get(result, EVERYTHING) for result in reader.outputs if is_float(result)] or [EVERYTHING]
-        return min(low for low, _ in needs), max(high for _, high in needs)
-    return clamp_of(reader) or WINDOWS.get(reader.op_type, EVERYTHING)
-
-
-def limits(value: ir.Value, window: Range) -> Range:
+def limits(value: ir.Value) -> Range:
     """What the tensor can hold and its readers can tell apart."""
     producer = value.producer()
     low, high = (clamp_of(producer) or BOUNDED.get(producer.op_type, EVERYTHING)) if producer else EVERYTHING
-    return max(low, window[0]), min(high, window[1])
+    bottom, top = window(value)
+    return max(low, bottom), min(high, top)
 
 
 def rests(reach: float, limit: float) -> bool:
     """Values that rest at a limit have no gradient, yet moving that limit would change every one of them."""
-    return reach <= 0 or reach >= abs(limit) * 0.999
+    return reach <= 0 or reach >= abs(limit) * RESTING
 
 
 def unlike_outputs(graph: ir.Graph, peak: Callable[[ir.Value], float]) -> list[ir.Value]:

@@ -30,7 +30,7 @@ def own_grids(graph: ir.Graph, scheme: Scheme) -> dict[str, Grid]:
         zero = np.zeros((), np.uint8) if given is None else given
         if fault := _fault(scale, zero, scheme):
             raise UserError(
-                f"The model is already quantised, but node '{node.name}' has {fault}, which the {scheme.name} scheme lacks",
+                f"The model is already quantised, but node '{node.name}' has {fault}, which {scheme.name} lacks",
                 "Give edgeship the float model instead, or set a quantize.scheme and a target that allow it.",
             )
         if (

@@ -8,19 +8,19 @@ import onnx_ir as ir
 from edgeship.graph.nodes import constant, shape
 from edgeship.quantize.grid import Form, Grid, Range
 from edgeship.quantize.observe import Seen
-from edgeship.quantize.placement import Group, limits, rests
+from edgeship.quantize.placement import RESTING, Group, limits
 from edgeship.quantize.sensitivity import Sensitivity
 from edgeship.quantize.tensors import name
 
-COHERENCE = 16  # clipped neighbours err in one direction, so their errors add up instead of cancelling
-CAUTION = 0.5
-LEAST = 0.25
-INSURANCE = 0.1
-SCORE_ROOM = 4.0
+COHERENCE = 16  # where none was measured
+SHALLOWER = 0.5  # coherence is measured at a deep cut, where more neighbours are clipped together
+LEAST_COHERENCE = 0.25
+INSURANCE = 0.1  # of an average tensor's noise
+CERTAIN = 5.0  # the logit of a score within two steps of 1
 PER_OCTAVE = 12
 STRETCHES = 2 ** (1.5 - np.arange(5 * PER_OCTAVE) / PER_OCTAVE)  # of the range seen
 UNSEEN = ((1.0, 0.8), (3.0, 0.2))  # an exponential tail as two points: distance in its scale, and share
-LEAST_TAIL = 0.05
+LEAST_TAIL = 0.05  # of a channel's record
 
 
 def extremes(group: Group, seen: dict[str, Seen]) -> Range:
@@ -59,35 +59,38 @@ def _rounding(group: Group, measured: Sensitivity) -> float:
     return sum(np.sum(measured.gains.get(name(value), 0)) for value in group.sources) / 12
 
 
-def least_noise(
-    group: Group, form: Form, seen: dict[str, Seen], measured: Sensitivity, windows: dict[ir.Value, Range], usual: float
-) -> Grid:
+def least_noise(group: Group, form: Form, seen: dict[str, Seen], measured: Sensitivity, usual: float) -> Grid:
     """The grid for which rounding and clipping together do the least to the model's outputs.
 
     `usual` is an average tensor's noise. One that makes far less buys room for frames unlike any seen.
     """
     low, high = extremes(group, seen)
-    bounds = np.array([limits(value, windows[value]) for value in group.sources])
+    bounds = np.array([limits(value) for value in group.sources])
     bottom, top = bounds[:, 0].min(), bounds[:, 1].max()
     rounding = _rounding(group, measured)
     if any(value.is_graph_input() or _byte_source(value) for value in group.members):
         return form.grid(low, high)
     if not rounding or any(name(value) not in measured.gains for value in group.sources):
         # Scores come after what was measured, and calibration frames need not hold the highest.
-        room = SCORE_ROOM if np.isfinite(bounds).all() else 1
-        return form.grid(max(low * room, bottom), min(high * room, top) * (_margin(group, form) if room > 1 else 1))
+        return form.grid(bottom, top * _margin(group, form)) if np.isfinite(bounds).all() else form.grid(low, high)
     heads = [measured.heads[name(value)] for value in group.members if name(value) in measured.heads]
     if any(heads):
-        return form.grid(max(low - np.log(SCORE_ROOM), bottom), min(high + 2 * np.log(SCORE_ROOM), top))
-    sides = []
+        return form.grid(max(low - 1, bottom), min(max(high, CERTAIN), top))
+    # Each end is measured from the middle of the values, so that a tensor seen only far below zero can still grow.
+    origin = float(np.mean([seen[name(value)].mean.mean() for value in group.sources])) if bottom < 0 < top else 0.0
     kept = (low, high) if heads else _constant_range(group)  # an output's peaks are what it is read for
-    for sign, reach, limit in ((-1, -low, abs(bottom)), (1, high, abs(top))):
-        if rests(reach, limit):
-            sides.append((np.array([reach * _margin(group, form)]), np.zeros(1)))
+    sides = []
+    for sign, limit, least in ((-1, -bottom, -kept[0]), (1, top, kept[1])):
+        furthest = max(float(seen[name(value)].end(sign).max()) for value in group.members)
+        reach = furthest - sign * origin
+        if reach <= 0 or furthest >= limit * RESTING:
+            sides.append((np.array([max(furthest * _margin(group, form), least)]), np.zeros(1)))
             continue
-        costs = [_clipping(value, sign, seen[name(value)], measured, reach, limit) for value in group.sources]
-        ends = np.maximum(np.minimum(reach * STRETCHES, limit), sign * kept[sign > 0])
-        sides.append((ends, np.sum(costs, 0) + INSURANCE * usual * (reach / ends) ** 2))
+        ends = np.maximum(np.minimum(sign * origin + reach * STRETCHES, limit), least)
+        costs = sum(
+            _clipping(value, sign, seen[name(value)], measured, origin, reach, limit) for value in group.sources
+        )
+        sides.append((ends, costs + INSURANCE * usual * (reach / (ends - sign * origin)) ** 2))
     (lows, below), (highs, above) = sides
     steps = form.steps(-lows[:, None], highs)
     best_low, best_high = np.unravel_index((rounding * steps**2 + below[:, None] + above).argmin(), steps.shape)
@@ -103,17 +106,20 @@ def _margin(group: Group, form: Form) -> float:
     )
 
 
-def _clipping(value: ir.Value, sign: int, seen: Seen, measured: Sensitivity, end: float, limit: float) -> np.ndarray:
+def _clipping(
+    value: ir.Value, sign: int, seen: Seen, measured: Sensitivity, origin: float, end: float, limit: float
+) -> np.ndarray:
     """The noise from clipping at each of STRETCHES, going by each frame's extreme in each channel.
 
     One new frame in (frames + 1) will pass a channel's record, by about as much as the highest values seen differ.
     """
-    extreme, gains = seen.end(sign), measured.peak_gains[name(value)]
+    extreme, gains = seen.end(sign) - sign * origin, measured.peak_gains[name(value)]
     frames, positions = len(extreme), prod(shape(value)) // len(gains)
-    coherence = max(CAUTION * measured.coherence.get((name(value), sign), min(positions, COHERENCE) / CAUTION), LEAST)
+    found = measured.coherence.get((name(value), sign))
+    coherence = min(positions, COHERENCE) if found is None else max(SHALLOWER * found, LEAST_COHERENCE)
     ranked = np.sort(extreme, 0)[-min(frames, 7) :]
     tail = np.maximum(ranked.mean(0) - ranked[0], LEAST_TAIL * ranked[-1])
-    unseen = [np.minimum(ranked[-1] + distance * tail, limit) for distance, _ in UNSEEN]
+    unseen = [np.minimum(ranked[-1] + distance * tail, limit - sign * origin) for distance, _ in UNSEEN]
     shares = np.vstack([extreme, *unseen]) / np.float32(end)
     chances = np.array([*[1] * frames, *(share for _, share in UNSEEN)]) / frames
     far = np.nonzero(shares > STRETCHES[-1])

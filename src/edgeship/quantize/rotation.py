@@ -118,6 +118,7 @@ def _rotate(stream: Region, after: dict[ir.Node, Region], rotation: np.ndarray) 
                 set_input(node, index, (array * np.ones(size, np.float32)) @ rotation.T)
     for norm, region in after.items():
         gain, bias = (constant(operand(norm, index)) for index in (1, 2))
+        assert gain is not None
         for layer in filter(None, map(Layer.of, region.readers)):
             weights = layer.weights()[0, :, :, 0]
             if bias is not None:

@@ -18,7 +18,7 @@ from edgeship.graph.runtime import Feed
 from edgeship.quantize.gradients import backward
 from edgeship.quantize.layers import layers_of
 from edgeship.quantize.observe import Seen
-from edgeship.quantize.placement import clamp_of, limits, rests, windows
+from edgeship.quantize.placement import clamp_of, limits, rests
 from edgeship.quantize.schemes import SHAPE_ONLY
 from edgeship.quantize.sketch import Sketch, by_channel, feed_for, traced
 from edgeship.quantize.tensors import Channels, activations, is_activation, name
@@ -56,29 +56,29 @@ def measure(
     clipped: Collection[ir.Value] = (),
 ) -> Sensitivity:
     """Coherence is measured for the tensors in `clipped`."""
-    graph, found = model.graph, Sensitivity()
-    channels, sketch, window = Channels(graph), traced(model), windows(graph)
-    found.heads = {name(head): scored for head, scored in heads(graph).items()}
-    seeds = {head: sketch.fresh("seed") for head in heads(graph)}
-    weighted = {
-        head: _favouring_scores(sketch, head, seed) if found.heads[name(head)] else seed for head, seed in seeds.items()
-    }
+    graph, channels, sketch = model.graph, Channels(model.graph), traced(model)
+    last = heads(graph)
+    seeds = {head: sketch.fresh("seed") for head in last}
+    weighted = {head: _favouring_scores(sketch, head, seed) if last[head] else seed for head, seed in seeds.items()}
     gradients = _gradients(sketch, graph, weighted)
-    if not gradients:
+    sums: dict[tuple[ir.Value, str | int], str] = {}
+    read = {layer.source for layer in layers_of(graph)}
+    # The runtime starts from the node added last. In this order each gradient is reduced, and freed, once made.
+    for value, gradient in reversed(gradients.items()):
+        sums[value, "gain"] = _squares(sketch, gradient, channels.split(value))
+        if value in read:
+            sums[value, "power"] = _squares(sketch, name(value), channels.split(value))
+        if value in clipped and prod(shape(value)) > channels.count(value):
+            for sign, limit in zip((-1, 1), limits(value)):
+                if not rests(seen[name(value)].end(sign).max(), limit):
+                    sums[value, sign] = _clipping(
+                        sketch, value, gradient, sign, _cut(seen[name(value)], sign), channels
+                    )
+    found = Sensitivity({name(head): scored for head, scored in last.items()})
+    if not sums:
         return found
-    cuts = {
-        (value, sign): _cut(seen[name(value)], sign)
-        for value in gradients
-        if value in clipped and prod(shape(value)) > channels.count(value)
-        for sign, limit in zip((-1, 1), limits(value, window[value]))
-        if not rests(seen[name(value)].end(sign).max(), limit)
-    }
-    sources = list(dict.fromkeys(layer.source for layer in layers_of(graph)))
-    sums = [_squares(sketch, gradient, channels.split(value)) for value, gradient in gradients.items()]
-    sums += [_squares(sketch, name(value), channels.split(value)) for value in sources]
-    sums += [_clipping(sketch, value, gradients[value], sign, cut, channels) for (value, sign), cut in cuts.items()]
     given = {seed: (np.dtype(np.float32), shape(head)) for head, seed in seeds.items()}
-    runner = sketch.session([sketch.op("Concat", *sums, axis=0)], given)
+    runner = sketch.session([sketch.op("Concat", *sums.values(), axis=0)], given)
     probed = [index * len(frames) // probes for index in range(probes)]
 
     def probe(index: int) -> np.ndarray:
@@ -87,24 +87,30 @@ def measure(
         result = runner.run(None, feed_for(runner, frames[probed[index]] | signs))[0]
         return np.nan_to_num(result, posinf=0).astype(np.float64)
 
-    ends = np.cumsum([channels.count(value) for value in (*gradients, *sources, *(value for value, _ in cuts))])
-    parts = iter(np.split(np.mean(workers.all(probe, range(probes)), 0), ends[:-1]))
-    found.peak_gains = {name(value): next(parts) for value in gradients}
-    found.gains = dict(found.peak_gains)
-    for value in reversed(gradients):
+    ends = np.cumsum([channels.count(value) for value, _ in sums])
+    for (value, kind), mean in zip(sums, np.split(np.mean(workers.all(probe, range(probes)), 0), ends[:-1])):
+        _enter(found, value, kind, mean, seen[name(value)], probed)
+    return found
+
+
+def _enter(
+    found: Sensitivity, value: ir.Value, kind: str | int, sums: np.ndarray, seen: Seen, probed: list[int]
+) -> None:
+    key, positions = name(value), prod(shape(value)) / len(sums)
+    if isinstance(kind, int):
+        extremes = seen.end(kind)[np.mod(probed, len(seen.high))]
+        excess = np.maximum(extremes - _cut(seen, kind), 0)
+        if lone := np.mean(excess**2, 0) @ found.peak_gains[key] / positions:
+            found.coherence[key, kind] = sums.sum() / lone
+    elif kind == "power":
+        # The means are from other frames than the squares, so their difference can be near zero or below it.
+        found.variances[key] = np.maximum(sums / positions - seen.mean**2, sums / positions / 16)
+    else:
+        found.peak_gains[key] = sums
+        found.gains.setdefault(key, sums)
         # A clamp's zeros are stored exactly, so only the values that it lets through are rounded.
         if (reader := sole_reader(value)) and clamp_of(reader):
-            found.gains[name(reader.outputs[0])] = found.gains[name(value)]
-    for value in sources:
-        power = next(parts) * channels.count(value) / prod(shape(value))
-        # The means are from other frames than the squares, so their difference can be near zero or below it.
-        found.variances[name(value)] = np.maximum(power - seen[name(value)].mean ** 2, power / 16)
-    for (value, sign), cut in cuts.items():
-        extremes, real = seen[name(value)].end(sign), next(parts).sum()
-        excess = np.maximum(extremes[np.mod(probed, len(extremes))] - cut, 0)
-        if lone := np.mean(excess**2 * found.peak_gains[name(value)]) * len(cut) ** 2 / prod(shape(value)):
-            found.coherence[name(value), sign] = real / lone
-    return found
+            found.gains[name(reader.outputs[0])] = found.gains[key]
 
 
 def _cut(seen: Seen, sign: int) -> np.ndarray:

@@ -7,7 +7,8 @@ import onnx_ir as ir
 
 from edgeship.graph.runtime import Feed
 from edgeship.quantize.layers import Layer
-from edgeship.quantize.observe import Samples, Seen
+from edgeship.quantize.observe import Seen
+from edgeship.quantize.samples import Samples
 from edgeship.quantize.sketch import feed_for
 from edgeship.quantize.solver import Problem
 from edgeship.quantize.tensors import name

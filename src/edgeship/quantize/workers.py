@@ -1,6 +1,6 @@
 """Using every core without letting their number change a result."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
 from math import prod
 from typing import TypeVar
@@ -14,7 +14,7 @@ from edgeship.quantize.tensors import activations
 T = TypeVar("T")
 R = TypeVar("R")
 
-WORKING_BYTES = 256 << 20  # for the frames that are in flight at once, beyond the first two
+WORKING_BYTES = 96 << 20  # of activations, for the frames in flight at once; a backward pass needs a few times that
 
 
 class Workers(ThreadPoolExecutor):
@@ -22,12 +22,8 @@ class Workers(ThreadPoolExecutor):
 
     def __init__(self, graph: ir.Graph) -> None:
         frame_bytes = 4 * sum(prod(shape(value)) for value in activations(graph))
-        fitting = max(2 if frame_bytes < 4 * WORKING_BYTES else 1, WORKING_BYTES // max(frame_bytes, 1))
+        fitting = max(2 if frame_bytes < 6 * WORKING_BYTES else 1, WORKING_BYTES // max(frame_bytes, 1))
         super().__init__(min(cores.available(), fitting))
-
-    def each(self, function: Callable[[T], R], items: Iterable[T]) -> Iterator[R]:
-        """Results come in order."""
-        return self.map(function, items)
 
     def all(self, function: Callable[[T], R], items: Iterable[T]) -> list[R]:
         pieces = list(items)
