@@ -54,7 +54,7 @@ def olive_point(model: Path, count: int, number: int) -> dict[str, object]:
 def main() -> None:
     options = arguments(__doc__).parse_args()
     model = options.models.resolve() / "mobilenetv2.onnx"
-    python = peer("olive", "olive-ai==0.13.*", "onnxruntime", "opentelemetry-sdk==1.39.1") / "python"
+    python = peer("olive", "olive-ai==0.13.*", "onnxruntime", "requests", "opentelemetry-sdk==1.39.1") / "python"
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
         np.save(folder / "calibration.npy", tensors(options.pictures, CALIBRATION))
