@@ -10,7 +10,8 @@ from edgeship.quantize.schemes import Scheme
 
 SHRINKS = 2 ** (-np.arange(17) / 8)
 CLIPPING_COST = 2.0  # rounding errors can be made up for more fully than clipping can
-ROUNDED_BIAS_ROOM = 0.5  # the correction moves a bias a little, and the products are added on top of it
+BIAS_ROOM = 0.9  # the correction moves a bias a little
+LARGEST_BIAS = 2**30  # the products are added on top of it, in 32 bits
 
 
 @dataclass(frozen=True)
@@ -35,7 +36,7 @@ class Limits:
 
     @property
     def largest_bias(self) -> int:
-        return 2 ** ((self.scheme.bias_bits if self.bits == 8 else 32) - 1) - 1
+        return min(2 ** (self.scheme.bias_bits - 1) - 1, LARGEST_BIAS) if self.bits == 8 else LARGEST_BIAS
 
     def per_channel(self, layer: Layer) -> bool:
         # A grouped ConvTranspose stores its weights with no axis that counts all the outputs.
@@ -44,7 +45,7 @@ class Limits:
 
     def scales(self, layer: Layer, peaks: np.ndarray) -> np.ndarray:
         """A bias is stored in steps of the input's scale times the weights', so tiny weights get a coarser one."""
-        for_bias = np.abs(layer.bias()) / (self.input_scale * self.largest_bias * ROUNDED_BIAS_ROOM)
+        for_bias = np.abs(layer.bias()) / (self.input_scale * self.largest_bias * BIAS_ROOM)
         least = np.maximum(np.minimum(peaks.ravel(), self.peak) / self.largest, for_bias)
         # An empty channel's own scale would be too fine to hold its bias once that is corrected.
         least = np.maximum(least, least.max() * 2.0**-16 or 1)
