@@ -80,7 +80,8 @@ def generation(folder: Path) -> None:
 def on_simulator(networks: Path, vendors: list[str]) -> None:
     table("Networks on the OpenVX simulator", ["Network", "Vendor", "Error", "Simulator, CPU s"], [])
     for vendor in vendors:
-        target = openvx.target(vendor, megabytes=1536)
+        target = openvx.target(vendor)
+        del target.env["VSIMULATOR_CONTIGUOUS_SIZE"]  # VGG needs all the memory that it has by default
         for path in sorted(networks.glob("*.onnx")):
             with tempfile.TemporaryDirectory() as scratch:
                 source = Path(scratch) / "source.onnx"

@@ -23,9 +23,9 @@ WHEEL_SHA256 = "bc687bc67aa475e97f174dfa7bbbab05c1872ed116f5954810da858ce72c99b8
 ADAPTER = Path(__file__).with_name("mivisionx")
 
 
-def settings(megabytes=256):
+def settings():
     """Simulated shaders are far slower than software kernels, and clearing the simulated memory takes seconds."""
-    return {"VIV_VX_ENABLE_SHADER": "0", "VSIMULATOR_CONTIGUOUS_SIZE": hex(megabytes << 20)}
+    return {"VIV_VX_ENABLE_SHADER": "0", "VSIMULATOR_CONTIGUOUS_SIZE": hex(256 << 20)}
 
 
 def _made(name, make):
@@ -79,8 +79,8 @@ def mivisionx():
     return _made(f"mivisionx-{hashlib.sha256(sources + bytes(real)).hexdigest()[:12]}", make)
 
 
-def target(vendor, megabytes=256, **keys):
+def target(vendor, **keys):
     from edgeship.targets.openvx.target import OpenVx
 
     name, sdk = ("mivisionx", mivisionx()) if vendor == "amd" else ("openvx", simulator())
-    return OpenVx(name=name, vendor=vendor, sdk=str(sdk), env=settings(megabytes), **keys)
+    return OpenVx(name=name, vendor=vendor, sdk=str(sdk), env=settings(), **keys)
