@@ -6,24 +6,36 @@ the peers from the exported file. NNCF has its defaults with full 8-bit weights,
 Inference is on ONNX Runtime with every core: the median over the scored pictures.
 
 By default every model is run per-channel. Add `--schemes per_channel per_tensor` for the whole table.
+`--dense` compares detectors and a text mask instead, by the gate's measures on every eighth scored picture; random
+letters are drawn on the pictures for the models that look for text.
 """
 
 import sys
 import tempfile
 import time
 from pathlib import Path
+from string import ascii_letters
 
 import numpy as np
 import onnx
+from PIL import Image, ImageDraw, ImageFont
 
 from classifiers import CALIBRATION, EVALUATION, answers, flips, onnx_classifier, tensors, top1
+from edgeship.accuracy.gate import judge
 from edgeship.graph.files import save
 from edgeship.graph.importer import import_file
+from edgeship.graph.runtime import Feed, run, session
 from edgeship.targets.onnxruntime.target import OnnxRuntime
 from measure import arguments, peer, table, timed
 
 MODELS = ["resnet18", "resnet50", "mobilenetv2", "mobilenetv3_small", "efficientnet_b0", "deit_tiny"]
 TOOLS = ["default", "fast", "NNCF", "ONNX Runtime"]
+# name: input size, whether it looks for text, preprocessing
+DENSE = {
+    "yunet": (640, False, lambda rgb: rgb[..., ::-1]),
+    "yolox": (416, True, lambda rgb: rgb[..., ::-1]),
+    "ppocr4_det": (320, True, lambda rgb: rgb / 127.5 - 1),
+}
 ONCE = Path(__file__).with_name("quantizing_once.py")
 
 
@@ -82,16 +94,55 @@ def growth(source: Path, pictures: Path, work: Path) -> list[list[object]]:
     return rows
 
 
+def dense_frames(name: str, pictures: Path, indices: list[int]) -> np.ndarray:
+    side, has_text, normalise = DENSE[name]
+    files, frames = sorted(pictures.glob("*.jpg")), []
+    for index in indices:
+        picture, rng = Image.open(files[index]).convert("RGB").resize((side, side)), np.random.default_rng(index)
+        for _ in range(5 * has_text):
+            text, font = "".join(rng.choice(list(ascii_letters), 10)), ImageFont.load_default(int(rng.integers(16, 36)))
+            ImageDraw.Draw(picture).text(
+                (int(rng.integers(side // 2)), int(rng.integers(side - 36))), text, "black", font
+            )
+        frames.append(normalise(np.asarray(picture, np.float32)).transpose(2, 0, 1))
+    return np.stack(frames)
+
+
+def dense(source: Path, pictures: Path, work: Path) -> list[list[object]]:
+    np.save(work / "64.npy", dense_frames(source.stem, pictures, CALIBRATION))
+    held_out = dense_frames(source.stem, pictures, EVALUATION[::8])
+    canonical = imported(source, work / "float.onnx", [1, *held_out.shape[1:]])
+
+    def outputs(model: Path) -> list[Feed]:
+        runner = session(model, optimise=True)
+        return [run(runner, {runner.get_inputs()[0].name: frame[None]}) for frame in held_out]
+
+    expected, rows = outputs(canonical), []
+    for scheme in ("per_channel", "per_tensor"):
+        for tool in ("default", "ONNX Runtime"):
+            quantise(tool, scheme, canonical, work / "64.npy", work / "int8.onnx")
+            found = judge(expected, outputs(work / "int8.onnx")).metrics
+            rows.append([source.stem, scheme, tool, found["sqnr_db"], found.get("mask_agreement", "")])
+    return rows
+
+
 def main() -> None:
     parser = arguments(__doc__)
     parser.add_argument("--names", nargs="+", default=MODELS)
     parser.add_argument("--schemes", nargs="+", default=["per_channel"])
     parser.add_argument("--tools", nargs="+", default=TOOLS)
+    parser.add_argument("--dense", action="store_true")
     given = parser.parse_args()
     if not given.models or not given.pictures:
         parser.error("--models and --pictures are needed")
     with tempfile.TemporaryDirectory() as folder:
         work = Path(folder)
+        if given.dense:
+            rows = [row for name in DENSE for row in dense(given.models / f"{name}.onnx", given.pictures, work)]
+            table(
+                "Detectors and masks", ["Model", "Scheme", "Quantiser", "Worst part's SQNR, dB", "Mask overlap"], rows
+            )
+            return
         np.save(work / "64.npy", tensors(given.pictures, CALIBRATION))
         np.save(work / "scored.npy", tensors(given.pictures, EVALUATION))
         sources = [given.models / f"{name}.onnx" for name in given.names]

@@ -61,6 +61,17 @@ def test_any_chain_keeps_its_float_answers(tmp_path_factory, steps, scheme):
     assert quantised(folder, model, SCHEMES[scheme], frames=4).sqnr("equalised") > 70
 
 
+def test_a_model_that_cannot_be_shown_equal_is_left_as_it_is(tmp_path):
+    body = "a = Conv(x, w1)\nr = Relu(a)\nb = Conv(r, w2)\nbig = Mul(b, huge)\ny = Sin(big)"
+    _, _, constants = CASES["relu"]
+    model = build(
+        tmp_path, "(float[1,3,8,8] x) => (float y, float b)", body, huge=1e6, w1=constants["w1"], w2=constants["w2"]
+    )
+    result = quantised(tmp_path, model)
+    assert result.record["equalised_error"] > 0.001
+    assert result.proto("equalised") == result.proto("float")
+
+
 def test_only_the_gates_that_matter_are_split(tmp_path):
     body = "a = Conv(x, w1)\nb = HardSwish(a)\nc = Conv(b, w2)\nd = HardSwish(c)\ny = Conv(d, even)"
     _, _, constants = CASES["hardswish"]

@@ -79,6 +79,12 @@ CASES = {
         "a = Conv<strides=[2]>(x, w)\nt = Tanh(a)\ny = MatMul(t, m)",
         {"w": weights(6, 4, 3), "m": (14, 3)},
     ),
+    "padding_mask": (
+        "(float[1,6,8] x, bool[1,1,6] padded) => (float y)",
+        """q = MatMul(x, w)\n t = Transpose<perm=[0,2,1]>(q)\n s = MatMul(q, t)\n f = Cast<to=1>(padded)
+        some = Mul(f, first_kept)\n mask = Mul(some, lowest)\n m = Add(s, mask)\n a = Softmax(m)\n y = MatMul(a, x)""",
+        {"w": weights(8, 8) / 2, "first_kept": [0.0, 1, 1, 1, 1, 1], "lowest": np.finfo(np.float32).min},
+    ),
     "transformer": stream(),
 }
 

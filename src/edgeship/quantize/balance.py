@@ -14,7 +14,7 @@ from edgeship.quantize.links import Links
 from edgeship.quantize.observe import Seen
 from edgeship.quantize.placement import Placement
 from edgeship.quantize.rounding import Limits
-from edgeship.quantize.sensitivity import Sensitivity
+from edgeship.quantize.sensitivity import ALL_NOISE, Sensitivity
 from edgeship.quantize.tensors import name
 
 POWER = 8  # finite, which leaves the channels that matter least some room for values not yet seen
@@ -98,7 +98,7 @@ class Noise:
 
     @property
     def total(self) -> float:
-        return float(self.activations.sum() + self.weights.sum())
+        return float(np.minimum([*self.activations, *self.weights], ALL_NOISE).sum())
 
 
 class Balance:

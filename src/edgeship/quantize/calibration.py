@@ -52,25 +52,26 @@ class Wide:
 
 class Calibration:
     def __init__(
-        self, source: ir.Model, frames: Sequence[Feed], scheme: Scheme, settings: QuantizeSettings, workers: Workers
+        self,
+        source: ir.Model,
+        frames: Sequence[Feed],
+        scheme: Scheme,
+        settings: QuantizeSettings,
+        workers: Workers,
+        as_it_is: bool = False,
     ) -> None:
-        self.model, self.frames, self.scheme, self.settings, self.workers = (
-            source.clone(),
-            frames,
-            scheme,
-            settings,
-            workers,
-        )
+        self.model, self.frames, self.workers = source.clone(), frames, workers
+        self.scheme, self.settings = scheme, settings
         graph = self.model.graph
         self.effort = EFFORTS.get(settings.method)
-        self.changed = prepare(graph, scheme)
+        self.changed = not as_it_is and prepare(graph, scheme)
         self.split_gates: list[str] = []
         self.observed = observe(self.model, frames, workers, self.effort.solved_frames if self.effort else 0)
         seen = self.observed.seen
         self.apart = [name(value) for value in unlike_outputs(graph, lambda value: seen[name(value)].peaks.max())]
         self.placement = Placement(graph, scheme, self.apart)
         self._sensitivity: Sensitivity | None = None
-        if self.effort:
+        if self.effort and not as_it_is:
             self._equalise(self.effort)
 
     @property

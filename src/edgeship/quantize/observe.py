@@ -23,6 +23,7 @@ from edgeship.quantize.workers import Workers
 
 REDUCTIONS = ("ReduceMin", "ReduceMax", "ReduceMean")
 SOFTMAX_DEPTH = 8.0  # all that lies this far below a row's largest value adds up to less than a tenth of a step
+LOWEST = -1e9  # an attention mask is as good at this as at minus infinity
 SLOTS = 64  # further frames share a slot with earlier ones, so that memory does not grow with their number
 ANSWER_VALUES = 25_000_000
 
@@ -118,11 +119,22 @@ class Summary:
         )
         floors = {value: (floor, np.inf) for value, floor in zip(self._softened, self._floors.tolist())}
         seen = {
-            name(value): _checked(value, Seen(*rows).within(floors.get(value) or window(value)))
+            name(value): _checked(
+                value, Seen(*rows).within((LOWEST, np.inf)).within(floors.get(value) or window(value))
+            )
             for value, *rows in zip(self._measured, *parts)
         }
         for value, source in self._aliases:
             seen[name(value)] = seen[name(source)]
+        for value in self._measured:
+            # A mask need only reach far enough to push what it is added to below the Softmax's floor.
+            sums = [reader for reader in value.consumers() if reader.op_type == "Add" and reader.outputs[0] in floors]
+            if sums and len(sums) == len(value.consumers()) and not value.is_graph_output():
+                others = [other for node in sums for other in node.inputs if other is not value]
+                if all(name(other) in seen for other in others):
+                    top = max(seen[name(other)].high.max() for other in others or [value])
+                    floor = min(floors[node.outputs[0]][0] for node in sums)
+                    seen[name(value)] = seen[name(value)].within((min(2 * (floor - top), 0), np.inf))
         return seen
 
 

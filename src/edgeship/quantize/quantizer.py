@@ -50,6 +50,8 @@ def quantize(
     with threadpool_limits(1), Workers(model.graph) as workers:
         calibration = Calibration(model, frames, scheme, settings, workers)
         error = _error(model, calibration.model, frames[0], workers) if calibration.changed else 0.0
+        if error > TOLERANCE:  # as when a sort turns on the last bits of its input: equality cannot be shown
+            calibration = Calibration(model, frames, scheme, settings, workers, as_it_is=True)
         mixed = None
         if settings.mixed and scheme.has_16_bits:
             thresholds = thresholds or Thresholds()
@@ -99,9 +101,4 @@ def _error(source: ir.Model, equalised: ir.Model, frame: Feed, workers: Workers)
         else np.mean(expected != found)
         for expected, found in zip(*workers.all(answers, (source, equalised)))
     ]
-    if max(errors) > TOLERANCE:
-        raise UserError(
-            f"Equalising the model changed its float outputs by {max(errors):.2g} of their size",
-            "Set quantize=minmax, which does not equalise, and please report the model.",
-        )
-    return float(max(errors))
+    return float(min(max(errors), 1))

@@ -9,7 +9,7 @@ from edgeship.graph.nodes import constant, shape
 from edgeship.quantize.grid import Form, Grid, Range
 from edgeship.quantize.observe import Seen
 from edgeship.quantize.placement import RESTING, Group, limits
-from edgeship.quantize.sensitivity import Sensitivity
+from edgeship.quantize.sensitivity import ALL_NOISE, Sensitivity
 from edgeship.quantize.tensors import name
 
 COHERENCE = 16  # where none was measured
@@ -33,10 +33,9 @@ def extremes(group: Group, seen: dict[str, Seen]) -> Range:
 
 
 def _constant_range(group: Group) -> Range:
-    finite = [array[np.isfinite(array)] for array in map(constant, group.constants) if array is not None]
-    return min([0.0, *(array.min(initial=0) for array in finite)]), max(
-        [0.0, *(array.max(initial=0) for array in finite)]
-    )
+    arrays = [array[np.isfinite(array)] for array in map(constant, group.constants) if array is not None]
+    values = np.concatenate([[0.0], *arrays])
+    return values.min(), values.max()
 
 
 def _byte_source(value: ir.Value) -> np.iinfo | None:
@@ -49,9 +48,8 @@ def _byte_source(value: ir.Value) -> np.iinfo | None:
 
 
 def usual_noise(groups: list[Group], seen: dict[str, Seen], measured: Sensitivity) -> float:
-    return float(
-        np.mean([_rounding(group, measured) * (np.ptp(extremes(group, seen)) / 255) ** 2 for group in groups] or 0)
-    )
+    noises = [_rounding(group, measured) * (np.ptp(extremes(group, seen)) / 255) ** 2 for group in groups]
+    return float(np.minimum(noises or 0, ALL_NOISE).mean())
 
 
 def _rounding(group: Group, measured: Sensitivity) -> float:

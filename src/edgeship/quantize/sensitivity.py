@@ -24,6 +24,7 @@ from edgeship.quantize.sketch import Sketch, by_channel, feed_for, traced
 from edgeship.quantize.tensors import Channels, activations, is_activation, name
 from edgeship.quantize.workers import Workers
 
+ALL_NOISE = 1.0  # an estimate above the outputs' whole power, as for a mask of 0 and -1e9, means no more than this
 TRIAL_CUT = 0.6  # of the way from a channel's mean to its extreme
 # A saturated score hides the noise before it on most frames, so outputs are taken from before these.
 AFTER_HEADS = (

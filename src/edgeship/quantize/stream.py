@@ -67,8 +67,8 @@ class Stream:
         held = {names[value]: tensors for value, tensors in self._held.items()}
         nodes = sketch.needed([names[goal]], held)
         self._done.update(node.name for node in nodes)
-        made = {node.output[0] for node in nodes}
-        kept = [value for value in names if names[value] in made and (value is goal or self._awaited(value))]
+        made = [self.writer.stored[node.output[0]] for node in nodes if node.output[0] in self.writer.stored]
+        kept = [value for value in made if value is goal or self._awaited(value)]
         given = {key: (tensors[0].dtype, tensors[0].shape) for key, tensors in held.items()}
         runner = sketch.session([names[value] for value in kept], given)
         reads_frames = any(wanted.name not in held for wanted in runner.get_inputs())

@@ -9,6 +9,7 @@ import onnx_ir as ir
 from edgeship.graph.nodes import attribute, constant, operand, shape
 from edgeship.quantize.grid import Form, Grid
 from edgeship.quantize.layers import Layer
+from edgeship.quantize.observe import LOWEST
 from edgeship.quantize.placement import WEIGHTS_FOLLOW, Placement, data_inputs
 from edgeship.quantize.rounding import Limits, Rounded
 from edgeship.quantize.sketch import Operand, Sketch
@@ -27,6 +28,7 @@ class Writer:
         self.grids = grids
         self.wide = wide  # layers whose weights have 16 bits
         self.integers: dict[ir.Value, str] = {}
+        self.stored: dict[str, ir.Value] = {}  # the inverse
         self._readable: dict[ir.Value, str] = {}
         self._types: dict[str, tuple[ir.DataType | None, tuple[int, ...]]] = {}
         for value in model.graph.inputs:
@@ -85,7 +87,7 @@ class Writer:
         scale, zero = self._grid_constants(name(value), np.float32(grid.scale), grid.dtype(grid.zero))
         stored = sketch.op("QuantizeLinear", made, scale, zero, output=sketch.fresh(f"{value.name}/q"))
         read = name(value) if made != value.name else sketch.fresh(f"{value.name}/dq")
-        self.integers[value] = stored
+        self.integers[value], self.stored[stored] = stored, value
         self._readable[value] = sketch.op("DequantizeLinear", stored, scale, zero, output=read)
         self._types |= {stored: (ir.DataType.from_numpy(np.dtype(grid.dtype)), shape(value)), read: self._types[made]}
 
@@ -146,6 +148,8 @@ class Writer:
         low, high = result.range
         if node.op_type in ("Where", "Min", "Max"):
             return array.clip(low, high)
+        if node.op_type == "Mul":  # the largest float32, rounded to a step, may no longer be finite
+            return array.clip(LOWEST, -LOWEST)
         others = [self.grids[value].range for value in node.inputs if value in self.grids]
         return array.clip(low - others[0][1], high - others[0][0]) if node.op_type == "Add" and others else array
 
