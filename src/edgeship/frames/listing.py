@@ -135,7 +135,7 @@ def _line(line: str, folder: Path, where: str) -> Entry:
 def _leading_file(text: str, folder: Path) -> tuple[Path, str] | None:
     for end in PATH_END.finditer(text):
         written = text[: end.end(1)]
-        for name in dict.fromkeys((written, written.lstrip("\"'").replace("\\", "/"))):
+        for name in dict.fromkeys((written, re.sub("^[\"']", "", written).replace("\\", "/"))):
             for candidate in (folder / name, Path(name).absolute()):
                 if os.path.isfile(candidate):  # noqa: PTH113  (pathlib raises on names that are too long)
                     return candidate, text[end.end() :]
