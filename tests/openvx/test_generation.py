@@ -122,6 +122,7 @@ def test_without_an_sdk_the_sources_are_prepared(tmp_path):
     ("override", "message"),
     [
         ("quantize.scheme=per_channel", "computes in float and has no int8"),
+        ("quantize=minmax", "computes in float and has no int8"),
         ("target.precision=int8", "Set target.precision to float32 or float16"),
         ("target.vendor=acme", "Set target.vendor to"),
         ("target.sdk=frames", "it has no include/VX/vx.h"),
