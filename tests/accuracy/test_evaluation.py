@@ -107,6 +107,7 @@ def test_a_sound_model_passes_with_errors_of_the_size_that_rounding_makes(subjec
     assert last["accumulated_db"] == pytest.approx(one_rounding - 10 * np.log10(3.25), abs=0.5)
     wanted, got = np.array(record["outputs"][0]["parts"][0]["sample"]).T
     assert 0 < np.abs(wanted - got).max() < 0.1
+    assert record["outputs"][0]["metrics"]["error_rms"] == pytest.approx(4 / 127 * (3.25 / 12) ** 0.5, rel=0.05)
     assert Image.open(tmp_path / record["worst"][0]["int8_map"]).size == (16, 16)
 
 

@@ -3,7 +3,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from edgeship.devices.agent.compare import Mismatch, distance, tolerance_for
+from edgeship.devices.agent.compare import Mismatch, distance, slack_for, tolerance_for
 
 RANDOM = np.random.default_rng(0)
 
@@ -118,6 +118,18 @@ def test_the_tolerance_follows_the_outputs_own_noise_within_bounds(output, state
     outputs = {"y": metrics, "noisier": {"sqnr_db": 11, "mask_agreement": 0.8}}
     manifest = {"tolerance": stated, "evaluation": {"outputs": outputs}}
     assert tolerance_for("y", output, manifest) == pytest.approx(expected)
+
+
+def test_a_lone_value_near_zero_may_differ_by_its_measured_error():
+    expected = np.float32([[-0.0026], [0.0078], [0.0026]])
+
+    def slack(output, sqnr_db):
+        return slack_for("y", output, {"evaluation": {"outputs": {"y": {"sqnr_db": sqnr_db, "error_rms": 0.005}}}})
+
+    assert distance(expected + np.float32(0.01), expected, 0.05, slack(expected, 13)) == 0
+    with pytest.raises(Mismatch):
+        distance(expected + np.float32(0.02), expected, 0.05, slack(expected, 13))
+    assert slack(expected, 3) == slack(LOGITS, 13) == 0
 
 
 @given(st.integers(-30, 30))

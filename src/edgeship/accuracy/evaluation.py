@@ -9,7 +9,7 @@ evaluation.json:
     metrics     {"sqnr_db": of the worst output or part} and, where they apply, "agreement", "mask_agreement",
                 "accuracy", "float_accuracy" and "clipped" (all shares from 0 to 1), and the user's own
     checks      [{"output", "part", "measure", "value", "least", "failure": a sentence, or null if it holds}]
-    outputs     [{"name", "kind": "classes" | "mask" | "values", "passed", "metrics": as above,
+    outputs     [{"name", "kind": one of settings.KINDS, "passed", "metrics": as above, with "error_rms",
                   "parts": [{"name": "all" or its channels, "sqnr_db", "range": [low, high], "int8_range",
                              "sample": [[float value, int8 value]]}]}]
     layers      [{"name", "op", "tensor", "bits", "alone_db", "accumulated_db", "clipped": share outside its range}],
@@ -153,7 +153,7 @@ def _output(output: Judged, scatter: Scatter) -> dict[str, Any]:
         "name": name,
         "kind": output.tally.kind.name,
         "passed": not any(check.failure for check in output.checks),
-        "metrics": output.metrics,
+        "metrics": output.metrics | {"error_rms": short(output.tally.channels[0].error_rms)},
         "parts": [
             {
                 "name": part.title,

@@ -80,6 +80,10 @@ class Channels:
     def means(self) -> np.ndarray:
         return self.origin + self.total / self.count
 
+    @property
+    def error_rms(self) -> float:
+        return math.sqrt(self.noise.mean() / self.count)
+
     def part(self, channels: np.ndarray | None = None, pattern_counts: bool = True) -> Part:
         """A constant offset is no signal: a model that ignored its input would reproduce it.
 

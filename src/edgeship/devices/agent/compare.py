@@ -18,6 +18,7 @@ FINEST_GRID = 64  # a quantisation step is believed only if the range holds at l
 SMALL_PART = 1 / 16  # channels below this share of the largest value are also judged by themselves
 SHARED_GRID = 32  # on the large channels' int8 grid, the small ones have no more values than this
 REROUNDING = 1.5  # two independent errors of one size are sqrt(2) times that apart
+SCATTER = 3  # times its usual error, by which a lone value can be out
 LOPSIDED = 4  # times as many values side with another frame as with their own; by chance it is 1
 WIDEST = 10  # times the target's own tolerance
 UNRECOGNISABLE = 0.7  # an output that is all zeros, or noise, scores 1 or more
@@ -29,23 +30,36 @@ class Mismatch(Exception):
 
 def tolerance_for(name: str, expected: np.ndarray, manifest: dict[str, Any]) -> float:
     """The target's tolerance, or what quantisation cost this output on held-out frames if that is more."""
-    metrics = (manifest.get("evaluation") or {}).get("outputs", {}).get(name, {})
-    if _holds_labels(expected):
-        noise = 1 - metrics.get("mask_agreement", 1)
-    else:
-        noise = 10 ** (-max(metrics.get("sqnr_db", np.inf), 0) / 20)
-    if REROUNDING * noise > UNRECOGNISABLE:  # a collapse is not rounding noise, and excuses nothing
-        return manifest["tolerance"]
+    noise = _noise(_measured(name, expected, manifest), expected)
     return min(max(manifest["tolerance"], REROUNDING * noise), WIDEST * manifest["tolerance"])
 
 
-def distance(found: np.ndarray, expected: np.ndarray, tolerance: float) -> float:
+def slack_for(name: str, expected: np.ndarray, manifest: dict[str, Any]) -> float:
+    """A difference that does not count. A few values may all lie near 0, and their errors do not average out."""
+    count = expected[0].size
+    return SCATTER * _measured(name, expected, manifest).get("error_rms", 0) / count**0.5 if 0 < count < FEW else 0.0
+
+
+def _measured(name: str, expected: np.ndarray, manifest: dict[str, Any]) -> dict[str, float]:
+    """Nothing, for an output that collapsed: that is not rounding noise, and excuses nothing."""
+    metrics = (manifest.get("evaluation") or {}).get("outputs", {}).get(name, {})
+    return metrics if REROUNDING * _noise(metrics, expected) <= UNRECOGNISABLE else {}
+
+
+def _noise(metrics: dict[str, float], expected: np.ndarray) -> float:
+    if _holds_labels(expected):
+        return 1 - metrics.get("mask_agreement", 1)
+    return 10 ** (-max(metrics.get("sqnr_db", np.inf), 0) / 20)
+
+
+def distance(found: np.ndarray, expected: np.ndarray, tolerance: float, slack: float = 0.0) -> float:
     """The error of the worst frame, or Mismatch."""
     if found.shape != expected.shape or found.dtype != expected.dtype:
         raise Mismatch(f"is {found.dtype}{list(found.shape[1:])}, not {expected.dtype}{list(expected.shape[1:])}")
     if found.tobytes() == expected.tobytes():
         return 0.0
-    error = _label_error(found, expected) if _holds_labels(expected) else _number_error(found, expected, tolerance)
+    labels = _holds_labels(expected)
+    error = _label_error(found, expected) if labels else _number_error(found, expected, tolerance, slack)
     if np.count_nonzero(expected != expected[0]) >= FEW and (found == found[0]).all():
         raise Mismatch("is the same for every frame")
     if error > tolerance:
@@ -70,12 +84,12 @@ def _label_error(found: np.ndarray, expected: np.ndarray) -> float:
     return float(wrong.reshape(len(wrong), -1).mean(axis=1).max())
 
 
-def _number_error(found: np.ndarray, expected: np.ndarray, tolerance: float) -> float:
+def _number_error(found: np.ndarray, expected: np.ndarray, tolerance: float, slack: float) -> float:
     finite = np.isfinite(expected)
     if not np.isfinite(found[finite]).all() or (found[~finite] != expected[~finite]).any():
         raise Mismatch("differs from the reference in its NaN or infinite values")
     found, expected = (np.where(finite, values, 0).astype(np.float64) for values in (found, expected))
-    error = _relative(found, expected)
+    error = _relative(found, expected, slack)
     if error == 0 or error > tolerance:
         return error
     _check_small_channels(found, expected)
@@ -132,11 +146,11 @@ def _span(values: np.ndarray) -> float:
     return 1.0 if values.min() >= 0 and values.max() <= 1 else float(np.ptp(values))
 
 
-def _relative(found: np.ndarray, expected: np.ndarray) -> float:
-    """RMS error beyond one quantisation step, over the reference's RMS spread."""
+def _relative(found: np.ndarray, expected: np.ndarray, slack: float = 0.0) -> float:
+    """RMS error beyond one quantisation step or the slack, over the reference's RMS spread."""
     levels = np.unique(expected)
     step = min(np.diff(levels).min(), _span(levels) / FINEST_GRID) if len(levels) > 1 else 0.0
-    excess = np.maximum(np.abs(found - expected) - step, 0).reshape(len(expected), -1)
+    excess = np.maximum(np.abs(found - expected) - max(step, slack), 0).reshape(len(expected), -1)
     few = expected[0].size < FEW or len(levels) == 1
     spread = np.sqrt(np.mean(expected**2)) if few else expected.std()
     return float(np.sqrt(np.mean(excess**2, axis=1)).max() / (spread or 1.0))

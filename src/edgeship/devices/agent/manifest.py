@@ -63,8 +63,8 @@ def _is_evaluation(evaluation: Any) -> bool:
 
 
 def _is_metrics(metrics: Any) -> bool:
-    used = ("sqnr_db", "mask_agreement")
-    return isinstance(metrics, dict) and all(_within(metrics.get(name, 0), -1e6, 1e6) for name in used)
+    used = ("sqnr_db", "mask_agreement", "error_rms")
+    return isinstance(metrics, dict) and all(_within(metrics.get(name, 0), -1e300, 1e300) for name in used)
 
 
 def _check_files(files: Any) -> None:

@@ -85,7 +85,7 @@ def _references(folder: Path, manifest: dict[str, Any], role: str) -> dict[str, 
 def _worst_error(answers: list[dict[str, Any]], references: dict[str, Any], manifest: dict[str, Any]) -> float:
     import numpy as np
 
-    from edgeship.devices.agent.compare import Mismatch, distance, tolerance_for
+    from edgeship.devices.agent.compare import Mismatch, distance, slack_for, tolerance_for
 
     worst = 0.0
     for name, expected in references.items():
@@ -93,7 +93,8 @@ def _worst_error(answers: list[dict[str, Any]], references: dict[str, Any], mani
             if any(name not in answer for answer in answers):
                 raise Mismatch("is missing")
             found = np.stack([answer[name] for answer in answers])
-            worst = max(worst, distance(found, expected, tolerance_for(name, expected, manifest)))
+            allowed = tolerance_for(name, expected, manifest), slack_for(name, expected, manifest)
+            worst = max(worst, distance(found, expected, *allowed))
         except Mismatch as mismatch:
             raise Refused(
                 f"The device computes wrong outputs: '{name}' {mismatch}. "
