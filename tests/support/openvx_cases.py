@@ -136,7 +136,7 @@ LAYERS = {
     "batch_norm": batch_norm,
     "lrn_bias": one("LRN", X, size=3, alpha=0.7, beta=0.6, bias=2.0),
     **{name.lower(): one(name, X) for name in ("Relu", "Sigmoid", "Tanh", "Abs", "Softplus", "Neg")},
-    **{name.lower(): one(name, X) for name in ("HardSigmoid", "HardSwish")},
+    **{name.lower(): one(name, X) for name in ("HardSigmoid", "HardSwish", "Gelu")},
     "prelu": one("PRelu", X, (4, 1, 1)),
     **{name.lower(): two(name, X, X) for name in ("Add", "Sub", "Mul", "Min")},
     "add_channels": two("Add", (1, 4, 1, 1), X),

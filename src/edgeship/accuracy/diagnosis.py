@@ -79,15 +79,14 @@ def _outputs(result: Diagnosis, verdict: Verdict) -> None:
                 )
                 result.add(None, advice)
         miscounted = any(check.failure and "agreement" in check.measure for check in output.checks)
-        precise = output.metrics["sqnr_db"] >= verdict.thresholds.min_sqnr_db
-        if miscounted and precise and not output.tally.kind.probabilities:
+        if miscounted and not output.tally.kind.probabilities and output.metrics["sqnr_db"] >= SOUND_DB:
             result.add(None, f"If '{name}' holds no class scores, set evaluate.kinds.{name}=values (or embedding).")
 
 
 def _cause(layer: Layer, layers: list[Layer]) -> tuple[str, str]:
     alone = layer.db("alone")
     if layer.db("clipping") < alone + NEAR_DB:
-        return "clipping", f"{layer.clipped:.2%} of its values fall outside its calibrated range"
+        return "clipping", f"{_share(layer.clipped)} of its values fall outside its calibrated range"
     own = layer.db("stored") < alone + NEAR_DB
     suspects = [layer] if own else [other for other in layers if other.tensor in layer.reads]
     widest = max(suspects, key=lambda other: other.spread, default=None)
@@ -97,12 +96,17 @@ def _cause(layer: Layer, layers: list[Layer]) -> tuple[str, str]:
     if own:
         return "outliers", "its range is far wider than most of its values, so the steps are coarse"
     if cut := next((other for other in suspects if other.db("clipping") < alone + NEAR_DB), None):
-        return "clipping", f"{cut.clipped:.2%} of its input '{cut.tensor}' falls outside the calibrated range"
+        return "clipping", f"{_share(cut.clipped)} of its input '{cut.tensor}' falls outside the calibrated range"
     if coarse := next((other for other in suspects if other.steps < FEW_STEPS), None):
         return "outliers", f"the median channel of its input '{coarse.tensor}' varies by only {coarse.steps:.1f} steps"
     if layer.has_weights:
         return "weights", "the error comes from its rounded weights, or from how they magnify its input's rounding"
     return "inputs", "it magnifies the rounding of its inputs"
+
+
+def _share(clipped: float) -> str:
+    """A few huge values can be the whole error."""
+    return f"{clipped:.2%}" if clipped >= 1e-4 else "under 0.01%"
 
 
 def _calibration(result: Diagnosis, layers: list[Layer], calibrated_on: int) -> None:
