@@ -100,11 +100,21 @@ def test_a_transformers_stream_loses_its_spike(tmp_path):
     assert spikes[1] < 2 < 5 < spikes[0]
 
 
-def test_sensitivity_is_the_noise_that_really_arrives(tmp_path):
-    body = """a = Conv(x, w1)\nr = Relu(a)\nd = Conv<group=2, pads=[1,1,1,1]>(r, w2)
-        t = Tanh(d)\ny = Conv<strides=[2,2]>(t, w3)"""
+@pytest.mark.parametrize(
+    "ending",
+    [
+        "y = Conv<strides=[2,2]>(t, w3)",
+        "n = ReduceL2(t, channel)\nu = Div(t, n)\np = Mul(u, a)\ny = ReduceSum(p, channel)",
+    ],
+    ids=["convolution", "normalised dot product"],
+)
+def test_sensitivity_is_the_noise_that_really_arrives(tmp_path, ending):
+    body = "a = Conv(x, w1)\nr = Relu(a)\nd = Conv<group=2, pads=[1,1,1,1]>(r, w2)\ns = Add(d, a)\n"
+    body += f"t = Tanh(s)\n{ending}"
     small = np.random.default_rng(0).standard_normal((4, 2, 3, 3)) / 10
-    model = build(tmp_path, "(float[1,3,24,24] x) => (float y)", body, w1=(4, 3, 1, 1), w2=small, w3=(4, 4, 3, 3))
+    model = build(
+        tmp_path, "(float[1,3,24,24] x) => (float y)", body, w1=(4, 3, 1, 1), w2=small, w3=(4, 4, 3, 3), channel=[1]
+    )
     frames = noise(model, 32)
     with Workers(model.graph) as workers:
         seen = observe(model, frames, workers, 0).seen

@@ -33,7 +33,7 @@ def test_the_fewest_macs_that_pass_are_promoted(tmp_path, fragile):
         (WITH_16, {"mixed": False}),
         (PER_CHANNEL, {"mixed": True}),
         (WITH_16, {"mixed": True, "mixed_budget": 0.01}),
-        (WITH_16, {"mixed": True, "thresholds": Thresholds(min_sqnr_db=-5)}),
+        (WITH_16, {"mixed": True, "thresholds": Thresholds(min_sqnr_db=-10)}),
     ],
     ids=["forbidden", "the target has none", "over budget", "8 bits pass"],
 )

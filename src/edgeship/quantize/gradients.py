@@ -9,6 +9,7 @@ import numpy as np
 import onnx_ir as ir
 
 from edgeship.graph.nodes import attribute, constant, shape
+from edgeship.graph.rewrites.reduction import reduced
 from edgeship.quantize.layers import Layer
 from edgeship.quantize.sketch import Sketch
 from edgeship.quantize.tensors import RESHAPES, is_activation, name
@@ -106,6 +107,13 @@ def _single_input(sketch: Sketch, node: ir.Node, gradient: str) -> str | None:
         weighted = sketch.op("Mul", gradient, result)
         total = sketch.op("ReduceSum", weighted, [attribute(node, "axis", -1)])
         return sketch.op("Sub", weighted, sketch.op("Mul", total, result))
+    if op in ("ReduceSum", "ReduceMean", "ReduceL2") and (axes := reduced(node)):
+        kept = tuple(1 if axis in axes else size for axis, size in enumerate(sizes))
+        if op == "ReduceL2":
+            gradient = sketch.op("Div", gradient, sketch.op("Add", result, 1e-12))
+            return sketch.op("Mul", _reshaped(sketch, gradient, kept), source)
+        spread = sketch.op("Expand", _reshaped(sketch, gradient, kept), np.array(sizes, np.int64))
+        return sketch.op("Mul", spread, prod(kept) / prod(sizes)) if op == "ReduceMean" else spread
     if op == "BatchNormalization":  # whose variance has been folded into its gains
         return sketch.op("Mul", gradient, _reshaped(sketch, name(node.inputs[1]), (-1, *[1] * (len(sizes) - 2))))
     if op == "LayerNormalization":

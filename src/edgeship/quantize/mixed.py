@@ -16,7 +16,7 @@ from edgeship.quantize.grid import Grid
 from edgeship.quantize.placement import Group
 from edgeship.quantize.tensors import name
 
-FLATTERY_DB = 1.0  # layers are solved on the calibration frames, so those come out about this much too well
+FLATTERY_DB = 3.0  # ranges and weights are fitted to the calibration frames, which come out up to this much too well
 HALVINGS = 4  # each is a whole build
 
 
