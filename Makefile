@@ -15,13 +15,13 @@ test-slow: .venv/installed
 lint: .venv/installed typecheck
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
-	cd .cache/package && ../../$(BIN)/lint-imports --config ../../pyproject.toml --no-cache
+	cd .cache/package && ../../$(BIN)/lint-imports --no-cache
 
 # The checkers cannot follow the mapping that puts conf/, flows/ and stages/ into the package, so they get a copy.
 typecheck:
 	rm -rf .cache/package && mkdir -p .cache/package
-	cp -Rp src/edgeship .cache/package/ && cp -Rp conf flows stages .cache/package/edgeship/
-	cd .cache/package && ../../$(BIN)/mypy --config-file ../../pyproject.toml --cache-dir ../mypy -p edgeship
+	cp -Rp pyproject.toml src/edgeship .cache/package/ && cp -Rp conf flows stages .cache/package/edgeship/
+	cd .cache/package && ../../$(BIN)/mypy --cache-dir ../mypy -p edgeship
 
 benchmarks: .venv/installed
 	$(BIN)/python benchmarks/everything.py --models "$(MODELS)" --pictures "$(PICTURES)"

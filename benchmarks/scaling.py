@@ -12,8 +12,9 @@ from pathlib import Path
 
 import numpy as np
 import onnx
-from measure import Cost, arguments, table, timed
 from onnx import TensorProto, helper, numpy_helper
+
+from measure import Cost, arguments, table, timed
 
 SHAPE = [1, 8, 32, 32]
 RUN = ["model.path=model.onnx", "frames.path=frames.npy", "evaluate.gate=false", "quantize.mixed=false"]

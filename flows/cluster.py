@@ -7,11 +7,11 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from edgeship.flows import tasks
 from prefect.task_runners import TaskRunner, ThreadPoolTaskRunner
 
 from edgeship import cores
 from edgeship.errors import UserError, missing_extra
+from edgeship.flows import tasks
 from edgeship.pipeline.config import FlowSettings
 from edgeship.pipeline.dvc import Remote
 from edgeship.pipeline.run import Executor, Pending

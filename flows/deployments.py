@@ -6,15 +6,14 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from edgeship.flows import cluster, results, tasks
-from edgeship.flows.local import deploy_with_retries, finish
-from edgeship.stages.order import new_run
 from prefect import flow, get_run_logger, serve
 from prefect.task_runners import ThreadPoolTaskRunner
 from prefect.types.entrypoint import EntrypointType
 
 from edgeship import cores
 from edgeship.errors import UserError
+from edgeship.flows import cluster, results, tasks
+from edgeship.flows.local import deploy_with_retries, finish
 from edgeship.pipeline.compose import Composer
 from edgeship.pipeline.config import FlowSettings
 from edgeship.pipeline.overrides import compose_without_code, refuse_indirection
@@ -22,6 +21,7 @@ from edgeship.pipeline.run import Executor, Pending
 from edgeship.pipeline.store import Store
 from edgeship.pipeline.work import Done, Work
 from edgeship.report.terminal import run_text, sweep_text
+from edgeship.stages.order import new_run
 
 
 @flow(name=tasks.FLOW, persist_result=False)

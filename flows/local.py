@@ -10,13 +10,12 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from edgeship.flows.results import check_out, leave_results
-from edgeship.stages import deploy
-
 from edgeship.errors import UserError
+from edgeship.flows.results import check_out, leave_results
 from edgeship.pipeline.run import Executor, Run, walk
 from edgeship.pipeline.store import Store
 from edgeship.pipeline.work import Done, Work, perform
+from edgeship.stages import deploy
 
 Deployer = Callable[[Run, Store], None]
 

@@ -3,15 +3,14 @@
 from collections.abc import Callable
 from typing import Any
 
+from edgeship.errors import UserError
 from edgeship.flows import results
 from edgeship.flows.local import complete
-from edgeship.stages.order import new_run
-
-from edgeship.errors import UserError
 from edgeship.pipeline.compose import Composer
 from edgeship.pipeline.config import Config
 from edgeship.pipeline.store import Store
 from edgeship.report import sweep
+from edgeship.stages.order import new_run
 
 
 def multirun(overrides: list[str], store: Store, announce: Callable[[int, dict[str, Any]], None]) -> dict[str, Any]:

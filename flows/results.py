@@ -6,8 +6,6 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from edgeship.stages import demo
-
 from edgeship.errors import UserError
 from edgeship.pipeline.compose import Composer
 from edgeship.pipeline.config import Config, marked
@@ -15,6 +13,7 @@ from edgeship.pipeline.folder import Files, InputAtRisk, check_usable, clear_res
 from edgeship.pipeline.outcome import command, result_files, summarise
 from edgeship.pipeline.run import Run, explained
 from edgeship.report import pages, sweep
+from edgeship.stages import demo
 
 Summary = dict[str, Any]
 REPORT = "report.html"

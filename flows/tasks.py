@@ -5,8 +5,6 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any, cast
 
-from edgeship.flows.local import finish
-from edgeship.stages import deploy
 from prefect import flow, get_run_logger, task
 from prefect.artifacts import create_markdown_artifact
 from prefect.cache_policies import NO_CACHE
@@ -18,10 +16,12 @@ from prefect.task_runners import TaskRunner
 from prefect.utilities.annotations import quote
 
 from edgeship.errors import UserError
+from edgeship.flows.local import finish
 from edgeship.pipeline.run import Pending, Run, kept_failure
 from edgeship.pipeline.store import Store, entry_name
 from edgeship.pipeline.work import Done, Work, perform
 from edgeship.report.terminal import run_text
+from edgeship.stages import deploy
 
 FLOW = "edgeship"
 

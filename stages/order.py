@@ -3,14 +3,13 @@
 import re
 from dataclasses import replace
 
-from edgeship.stages import compile, evaluate, frames, import_, quantize, shapes
-from edgeship.stages.demo import with_demo
-from edgeship.stages.own import own_stage
-
 from edgeship.errors import UserError
 from edgeship.pipeline.config import Config
 from edgeship.pipeline.run import Run
 from edgeship.pipeline.stage import Stage
+from edgeship.stages import compile, evaluate, frames, import_, quantize, shapes
+from edgeship.stages.demo import with_demo
+from edgeship.stages.own import own_stage
 
 BUILT_IN = [module.STAGE for module in (shapes, import_, frames, quantize, compile, evaluate)]
 

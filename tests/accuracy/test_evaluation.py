@@ -6,7 +6,6 @@ import numpy as np
 import onnx
 import onnx_ir as ir
 import pytest
-from edgeship.stages.evaluate import STAGE
 from onnx import helper, numpy_helper
 from PIL import Image
 
@@ -20,6 +19,7 @@ from edgeship.files import read_json, write_json
 from edgeship.frames.frameset import FrameSet
 from edgeship.graph import runtime
 from edgeship.pipeline.stage import FAILURE, Job
+from edgeship.stages.evaluate import STAGE
 
 CHANNELS = 8
 FRAMES = np.random.default_rng(0).uniform(-1, 1, (6, 1, CHANNELS, 16, 16)).astype(np.float32)

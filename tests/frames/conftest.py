@@ -3,7 +3,6 @@ from types import SimpleNamespace
 
 import numpy as np
 import pytest
-from edgeship.stages.frames import STAGE
 from PIL import Image
 
 from edgeship.accuracy.settings import EvaluateSettings
@@ -11,6 +10,7 @@ from edgeship.files import read_json, write_json
 from edgeship.frames.frameset import FrameSet
 from edgeship.frames.settings import FrameSettings, Preprocess
 from edgeship.pipeline.stage import Job
+from edgeship.stages.frames import STAGE
 
 RAW = {"resize": "stretch", "channels": "rgb", "scale": 1}
 

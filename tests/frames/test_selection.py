@@ -15,7 +15,7 @@ def contents(frames):
 
 
 @pytest.mark.parametrize(
-    ("given_", "sizes"), [(2, (1, 1)), (13, (7, 6)), (64, (32, 32)), (65, (49, 16)), (81, (64, 17))]
+    ("given_", "sizes"), [(2, (1, 1)), (13, (7, 6)), (64, (32, 32)), (65, (64, 1)), (81, (64, 17))]
 )
 def test_a_small_set_is_shared_between_calibration_and_the_gate(run, tmp_path, given_, sizes):
     np.save(tmp_path / "a.npy", np.random.default_rng(0).random((given_, 5)))

@@ -7,7 +7,6 @@ import tracemalloc
 import av
 import numpy as np
 import pytest
-from edgeship.stages.frames import STAGE
 from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image
@@ -15,6 +14,7 @@ from PIL import Image
 from edgeship.errors import UserError
 from edgeship.files import sha256
 from edgeship.frames import listing
+from edgeship.stages.frames import STAGE
 from support.system import shell
 
 TENSORS = np.random.default_rng(0).normal(size=(6, 3, 16, 16)).astype(np.float32)

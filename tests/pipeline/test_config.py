@@ -1,7 +1,5 @@
 import pytest
 import yaml
-from edgeship.stages.demo import with_demo
-from edgeship.stages.order import every_stage, new_run
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -10,6 +8,8 @@ from edgeship.pipeline import project_files
 from edgeship.pipeline.compose import PACKAGED, Composer
 from edgeship.pipeline.config import Config
 from edgeship.pipeline.overrides import compose_without_code
+from edgeship.stages.demo import with_demo
+from edgeship.stages.order import every_stage, new_run
 from support.system import ROOT
 
 

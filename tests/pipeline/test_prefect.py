@@ -189,12 +189,11 @@ def test_dask_workers_with_no_shared_disk_survive_a_kill_and_match_a_serial_run(
 def test_a_worker_whose_code_differs_refuses_the_task(tmp_path):
     from dataclasses import replace
 
-    from edgeship.flows.cluster import _on_worker
-    from edgeship.stages import shapes
-
     from edgeship.errors import UserError
+    from edgeship.flows.cluster import _on_worker
     from edgeship.pipeline.compose import Composer
     from edgeship.pipeline.work import prepare
+    from edgeship.stages import shapes
 
     small_model(tmp_path / "model.onnx")
     config = Composer(tmp_path).compose(["model.path=model.onnx"])

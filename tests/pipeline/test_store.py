@@ -3,11 +3,11 @@ import json
 import shutil
 
 import pytest
-from edgeship.flows.results import _leave
 from hypothesis import given
 from hypothesis import strategies as st
 
 from edgeship.errors import UserError
+from edgeship.flows.results import _leave
 from edgeship.pipeline.fingerprint import _read, fingerprint
 from edgeship.pipeline.folder import SPARE, our_summary, place, write_results
 from edgeship.pipeline.store import Store

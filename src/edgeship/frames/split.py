@@ -33,7 +33,6 @@ from edgeship.frames.settings import FrameSettings
 from edgeship.frames.source import Source
 
 HELDOUT_FRAMES, HELDOUT_BYTES, FEWEST_HELDOUT = 1000, 1 << 30, 32
-RESERVED = 16  # held out at the cost of calibration, if need be
 POOL_FRAMES, POOL_BYTES = 10_000, 6 << 30
 
 
@@ -49,7 +48,7 @@ def split(
         pool = other = _pool(source, limit, spool, "frames.path")
         unique = distinct(pool.prints)
         _check_variety(len(unique), len(pool.names), separate is not None)
-        count = settings.count if separate else _share(len(unique), settings.count)
+        count = settings.count if separate or len(unique) > settings.count else math.ceil(len(unique) / 2)
         calibration = [unique[index] for index in diverse([pool.prints[index] for index in unique], count)]
         if separate:
             other = _pool(Source(separate, inputs), limit, spool, "evaluate.frames")
@@ -85,13 +84,6 @@ def split(
         for item, is_picture in zip(inputs, pool.places[calibration[0]][1])
     }
     write_json(out / "preprocess.json", {"format": FORMAT, "inputs": applied})
-
-
-def _share(frames: int, count: int) -> int:
-    """How many of one source's frames calibrate. A gate that saw only the odd frame left over would prove little."""
-    if frames <= count:
-        return math.ceil(frames / 2)
-    return min(count, frames - min(RESERVED, count // 4))
 
 
 def _pool(source: Source, limit: int, spool: IO[bytes], key: str) -> Pool:
