@@ -1,5 +1,7 @@
 """Running graphs on ONNX Runtime."""
 
+import platform
+from functools import cache
 from pathlib import Path
 
 import numpy as np
@@ -20,12 +22,18 @@ def session(
     options.intra_op_num_threads = threads or cores.available()
     options.enable_cpu_mem_arena = pooled  # a pool pays only when the session runs more than once
     options.add_session_config_entry("session.intra_op.allow_spinning", "0")
-    # Without this, int8 products saturate at 16 bits on x86 processors that lack VNNI.
-    options.add_session_config_entry("session.x64quantprecision", "1")
+    options.add_session_config_entry("session.x64quantprecision", str(int(_int8_saturates())))
     if not optimise:
         options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
     source = ir.to_proto(model).SerializeToString() if isinstance(model, ir.Model) else model
     return onnxruntime.InferenceSession(source, options, providers=["CPUExecutionProvider"])
+
+
+@cache
+def _int8_saturates() -> bool:
+    """As in the ONNX Runtime target's runner, which ships alone and so cannot share it."""
+    flags = Path("/proc/cpuinfo")
+    return platform.machine() == "x86_64" and not (flags.exists() and "vnni" in flags.read_text())
 
 
 def run(runner: onnxruntime.InferenceSession, feed: Feed) -> Feed:
