@@ -63,6 +63,14 @@ def test_only_logits_that_contend_for_the_answer_count():
     assert not verdict(expected, actual).passed
 
 
+def test_an_output_that_varies_only_in_its_last_bits_is_judged_by_its_level():
+    levels = np.float32([5, -4.5]).reshape(2, 1, 1)
+    faint, small = (levels + size * normal(8, 1, 2, 8, 8) for size in (3e-7, 1e-3))
+    assert verdict(faint, rounded(faint)).passed
+    assert not verdict(faint, np.zeros_like(faint)).passed
+    assert not verdict(small, rounded(small)).passed
+
+
 def test_a_constant_answer_cannot_pass_on_frames_of_one_class():
     expected = normal(120, 1, 50)
     expected[..., 0] = 9

@@ -12,6 +12,7 @@ import numpy as np
 BEST_DB, WORST_DB = 100.0, -40.0  # JSON has no infinity
 GAP, VECTOR_GAP = 4, 8  # between the ranges of two parts; a vector's channels are seen only once a frame
 SMALLEST_SHARE = 1 / 64  # fewer quiet channels than this are idle features, not a part
+STILL = 2.0**-16  # of a channel's level: variation that not even 16 bits could show
 SPARSE = 0.02  # the mean score of a detector, most of whose cells are empty
 
 
@@ -94,7 +95,8 @@ class Channels:
         if self.is_vector and pattern_counts:
             signal += self.count * len(channels) * self.means[channels].var()
         lows, highs = self.lows[:, channels].min(1).tolist(), self.highs[:, channels].max(1).tolist()
-        if (self.lows[0] == self.highs[0])[channels].all():  # nothing varies, so the level is all there is to keep
+        still = self.highs[0] - self.lows[0] <= STILL * np.abs(self.means)
+        if still[channels].all():  # nothing varies, so the level is all there is to keep
             signal = self.count * (self.means[channels] ** 2).sum()
         sqnr = decibels(signal, self.noise[channels].sum())
         return Part(self.axis, channels, len(channels) == len(self.total), sqnr, lows[0], highs[0], lows[1], highs[1])
