@@ -121,6 +121,7 @@ def test_one_bad_layer_is_named_and_those_after_it_are_not(subject, measure):
     bad, after = record["layers"][2:]
     assert not record["passed"] and bad["alone_db"] < 10 and after["accumulated_db"] < 10 < 30 < after["alone_db"]
     assert "'conv1'" in record["diagnosis"][0] and "weights" in record["diagnosis"][0]
+    assert "quantize.mixed_budget" in record["advice"][0]
 
 
 def test_a_range_too_narrow_is_blamed_on_calibration(subject, measure):

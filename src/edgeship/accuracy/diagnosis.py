@@ -13,14 +13,9 @@ NEAR_DB = 3.0  # an error this close to a layer's whole error is at least half o
 MUCH_CLIPPED = 0.005  # of all activations; ranges chosen for least error clip a tenth of that
 FEW_CALIBRATION_FRAMES = 32
 NAMED_LAYERS = 3
-MORE_EFFORT = "Keep to quantize=default and, on a target with 16-bit layers, raise quantize.mixed_budget."
-REMEDIES = {
-    "clipping": "Calibrate on more frames, and on frames like the held-out ones (frames.path, frames.count).",
-    "channels": MORE_EFFORT,
-    "outliers": MORE_EFFORT,
-    "weights": "Keep to quantize=default, with quantize.scheme=per_channel if the target has it.",
-    "inputs": MORE_EFFORT,
-}
+MORE_BITS = "On a target with 16-bit layers, keep quantize.mixed=true and raise quantize.mixed_budget, up to 1."
+MORE_EFFORT = f"Keep to quantize=default, with quantize.scheme=per_channel if the target has it. {MORE_BITS}"
+MORE_FRAMES = "Calibrate on more frames, and on frames like the held-out ones (frames.path, frames.count)."
 
 
 @dataclass
@@ -49,8 +44,9 @@ def diagnose(verdict: Verdict, layers: list[Layer], calibrated_on: int, blame_ru
     for layer in sorted(weak, key=lambda layer: layer.db("alone"))[: 1 if verdict.passed else NAMED_LAYERS]:
         cause, words = _cause(layer, layers)
         finding = f"Layer '{layer.name}' ({layer.op}) alone has an SQNR of {layer.db('alone'):.1f} dB: {words}."
-        result.add(finding, None if verdict.passed or blame_runtime else REMEDIES[cause])
-    if layers and not weak and not verdict.passed and not blame_runtime:
+        remedy = MORE_FRAMES if cause == "clipping" else MORE_EFFORT
+        result.add(finding, None if verdict.passed or blame_runtime else remedy)
+    if layers and not verdict.passed and not result.findings:
         result.add(
             "No one layer is at fault: small errors add up, or the model's answers are close calls on these frames.",
             f"Check the preprocessing and the input size against those of training. {MORE_EFFORT}",
@@ -70,8 +66,8 @@ def _outputs(result: Diagnosis, verdict: Verdict) -> None:
             if part.title in failed and reach > 8 * own:
                 result.add(
                     f"Output '{name}' joins values of up to {reach:.3g} with {part.title}, which reach {own:.3g}.",
-                    f"Keep the parts of '{name}' apart: use quantize=default, or end the model before they are joined "
-                    "(model.outputs).",
+                    f"Keep the parts of '{name}' apart: end the model before they are joined or scaled "
+                    f"(model.outputs). {MORE_BITS}",
                 )
             if part.title in failed and part.scores and part.high < 0.1:
                 advice = (
