@@ -7,14 +7,24 @@ import onnx_ir as ir
 
 from edgeship.graph.nodes import attribute, constant, operand, sole_reader
 
-Window = tuple[float, float]
+Range = tuple[float, float]
 EVERYTHING = (-inf, inf)
-FLAT_BEYOND = {"Relu": (0, inf), "HardSwish": (-3, inf), "Gelu": (-4, inf), "Sigmoid": (-8, 8), "Tanh": (-4, 4)}
+FLAT_BEYOND = {"HardSwish": (-3, inf), "Gelu": (-4, inf), "Sigmoid": (-8, 8), "Tanh": (-4, 4)}
 REARRANGING = ("Reshape", "Flatten", "Transpose", "Squeeze", "Unsqueeze", "Slice", "Split", "DepthToSpace")
 DEEPEST = 8
 
 
-def window(value: ir.Value, depth: int = 0) -> Window:
+def clamp_of(node: ir.Node) -> Range | None:
+    """The bounds of a ReLU, or of a Clip whose bounds are constants."""
+    if node.op_type == "Relu":
+        return 0.0, inf
+    if node.op_type != "Clip" or any(bound is not None and constant(bound) is None for bound in node.inputs[1:]):
+        return None
+    low, high = (constant(operand(node, index)) for index in (1, 2))
+    return -inf if low is None else low.item(), inf if high is None else high.item()
+
+
+def window(value: ir.Value, depth: int = 0) -> Range:
     if value.is_graph_output() or not value.consumers() or depth > DEEPEST:
         return EVERYTHING
     return _union([_of_reader(reader, value, depth) for reader in value.consumers()])
@@ -32,16 +42,15 @@ def gate_floor(value: ir.Value) -> np.ndarray | None:
     return None
 
 
-def _union(windows: list[Window]) -> Window:
+def _union(windows: list[Range]) -> Range:
     return min(low for low, _ in windows), max(high for _, high in windows)
 
 
-def _of_reader(reader: ir.Node, value: ir.Value, depth: int) -> Window:
+def _of_reader(reader: ir.Node, value: ir.Value, depth: int) -> Range:
     if reader.op_type in (*REARRANGING, "Concat", "MaxPool"):
         return _union([window(result, depth + 1) for result in reader.outputs])
-    if reader.op_type == "Clip":
-        low, high = (constant(operand(reader, index)) for index in (1, 2))
-        return -inf if low is None else low.item(), inf if high is None else high.item()
+    if bounds := clamp_of(reader):
+        return bounds
     if reader.op_type == "HardSigmoid" and (slope := attribute(reader, "alpha", 0.2)) > 0:
         offset = attribute(reader, "beta", 0.5)
         return -offset / slope, (1 - offset) / slope

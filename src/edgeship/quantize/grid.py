@@ -1,14 +1,12 @@
 """The integers that stand for a tensor's values."""
 
 from dataclasses import dataclass, replace
-from math import inf
 
 import numpy as np
 
+from edgeship.accuracy.windows import Range
 from edgeship.quantize.schemes import Scheme
 
-Range = tuple[float, float]
-EVERYTHING: Range = (-inf, inf)
 SMALLEST_STEP = 2.0**-40  # the product of two steps must still be an ordinary float32
 
 

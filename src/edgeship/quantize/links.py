@@ -7,10 +7,10 @@ import onnx_ir as ir
 from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
 
+from edgeship.accuracy.windows import clamp_of
 from edgeship.graph.nodes import attribute, constant, operand, shape
 from edgeship.quantize.layers import Layer
 from edgeship.quantize.observe import Seen
-from edgeship.quantize.placement import clamp_of
 from edgeship.quantize.tensors import Channels, activations, is_activation, name, silu_product
 
 PROPORTIONAL = ("Relu", "LeakyRelu", "PRelu", "Abs", "Neg", "Identity")

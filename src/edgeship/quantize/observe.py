@@ -9,13 +9,11 @@ from math import prod
 import numpy as np
 import onnx_ir as ir
 
-from edgeship.accuracy.windows import window
+from edgeship.accuracy.windows import Range, clamp_of, window
 from edgeship.errors import UserError
 from edgeship.graph.nodes import attribute, shape, sole_reader
 from edgeship.graph.runtime import Feed, run
 from edgeship.progress import track
-from edgeship.quantize.grid import Range
-from edgeship.quantize.placement import clamp_of
 from edgeship.quantize.samples import Samples, empty_samples, sampled_frames, spread
 from edgeship.quantize.sketch import Sketch, by_channel, feed_for, traced
 from edgeship.quantize.tensors import Channels, activations, name

@@ -5,9 +5,9 @@ from collections.abc import Sequence
 import numpy as np
 import onnx_ir as ir
 
+from edgeship.accuracy.windows import Range
 from edgeship.graph.runtime import Feed
 from edgeship.progress import track
-from edgeship.quantize.grid import Range
 from edgeship.quantize.placement import Group
 from edgeship.quantize.sketch import feed_for, traced
 from edgeship.quantize.tensors import name

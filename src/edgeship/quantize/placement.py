@@ -2,13 +2,12 @@
 
 from collections.abc import Callable, Collection
 from dataclasses import dataclass, field
-from math import inf
 
 import onnx_ir as ir
 
-from edgeship.accuracy.windows import window
-from edgeship.graph.nodes import constant, operand, sole_reader
-from edgeship.quantize.grid import EVERYTHING, Form, Grid, Range
+from edgeship.accuracy.windows import EVERYTHING, Range, clamp_of, window
+from edgeship.graph.nodes import sole_reader
+from edgeship.quantize.grid import Form, Grid
 from edgeship.quantize.schemes import SHAPE_ONLY, Scheme
 from edgeship.quantize.tensors import activations, is_activation, is_float, silu_product
 
@@ -34,15 +33,6 @@ def data_inputs(node: ir.Node) -> list[ir.Value]:
     """Those that hold signal or weights, as opposed to axes, bounds and sizes."""
     inputs = node.inputs if node.op_type in EVERY_INPUT_IS_DATA else node.inputs[:1]
     return [value for value in inputs if value is not None and is_float(value)]
-
-
-def clamp_of(node: ir.Node) -> Range | None:
-    if node.op_type == "Relu":
-        return 0.0, inf
-    if node.op_type != "Clip" or any(map(is_activation, node.inputs[1:])):
-        return None
-    low, high = (constant(operand(node, index)) for index in (1, 2))
-    return -inf if low is None else low.item(), inf if high is None else high.item()
 
 
 def fused_reader(value: ir.Value, scheme: Scheme) -> ir.Node | None:

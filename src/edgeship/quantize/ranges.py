@@ -5,8 +5,9 @@ from math import prod
 import numpy as np
 import onnx_ir as ir
 
+from edgeship.accuracy.windows import Range
 from edgeship.graph.nodes import constant, shape
-from edgeship.quantize.grid import Form, Grid, Range
+from edgeship.quantize.grid import Form, Grid
 from edgeship.quantize.observe import Seen
 from edgeship.quantize.placement import RESTING, Group, limits
 from edgeship.quantize.sensitivity import ALL_NOISE, Sensitivity

@@ -13,12 +13,13 @@ from math import prod
 import numpy as np
 import onnx_ir as ir
 
+from edgeship.accuracy.windows import clamp_of
 from edgeship.graph.nodes import shape, sole_reader
 from edgeship.graph.runtime import Feed
 from edgeship.quantize.gradients import backward
 from edgeship.quantize.layers import layers_of
 from edgeship.quantize.observe import Seen
-from edgeship.quantize.placement import clamp_of, limits, rests
+from edgeship.quantize.placement import limits, rests
 from edgeship.quantize.schemes import SHAPE_ONLY
 from edgeship.quantize.sketch import Sketch, by_channel, feed_for, traced
 from edgeship.quantize.tensors import Channels, activations, is_activation, name
