@@ -181,3 +181,11 @@ def test_telemetry_is_off_once_the_package_is_imported():
     bare = {name: value for name, value in environment().items() if not name.startswith(("ORT_", "DO_NOT", "DVC_"))}
     code = "import edgeship, os; print(*(os.environ[n] for n in ('ORT_DISABLE_TELEMETRY','DO_NOT_TRACK','DVC_NO_ANALYTICS')))"  # noqa: E501
     assert subprocess.check_output([sys.executable, "-c", code], env=bare, text=True).split() == ["1"] * 3
+
+
+def test_the_summary_names_the_layers_that_got_16_bits(project):
+    demanding = ["evaluate.min_sqnr_db=45", "evaluate.kinds.y=values", "quantize.mixed_budget=1"]
+    assert "16 bits   first" in project.run(*demanding)
+    assert {"first", "second"} <= set(project.summary()["sixteen_bit"])
+    project.run(*demanding, "quantize.mixed=false", ok=False)
+    assert project.summary()["sixteen_bit"] == []

@@ -14,7 +14,7 @@ MUCH_CLIPPED = 0.005  # of all activations; ranges chosen for least error clip a
 FEW_CALIBRATION_FRAMES = 32
 NAMED_LAYERS = 3
 MORE_BITS = "On a target with 16-bit layers, keep quantize.mixed=true and raise quantize.mixed_budget, up to 1."
-MORE_EFFORT = f"Keep to quantize=default, with quantize.scheme=per_channel if the target has it. {MORE_BITS}"
+MORE_EFFORT = f"Use quantize=default, with quantize.scheme=per_channel if the target has it. {MORE_BITS}"
 MORE_FRAMES = "Calibrate on more frames, and on frames like the held-out ones (frames.path, frames.count)."
 
 

@@ -50,7 +50,7 @@ def summarise(run: Run) -> dict[str, Any]:
         "macs": imported.get("macs"),
         "activation_bytes": imported.get(memory, {}).get("peak_bytes"),
         "scheme": quantized.get("scheme"),
-        "sixteen_bit": quantized.get("sixteen_bit", []),
+        "sixteen_bit": (quantized.get("mixed") or {}).get("layers") or quantized.get("sixteen_bit", []),
         "size_bytes": compiled.get("size_bytes"),
         "remaining": compiled.get("remaining"),
         "findings": compiled.get("findings", []),

@@ -17,6 +17,7 @@ from edgeship.quantize.placement import Group
 from edgeship.quantize.tensors import name
 
 FLATTERY_DB = 3.0  # ranges and weights are fitted to the calibration frames, which come out up to this much too well
+AIM_DB = 6.0  # the margin sought once promoting: a model that stops at the gate's edge misses it on new frames
 HALVINGS = 4  # each is a whole build
 
 
@@ -47,11 +48,13 @@ def promote(calibration: Calibration, plain: Attempt, thresholds: Thresholds, bu
     best = attempt(calibration, choices[-1], thresholds)
     if not best.good:
         return best if best.verdict.passed and not plain.verdict.passed else plain
+    aim = max(FLATTERY_DB, min(AIM_DB, best.verdict.margin_db - 1))
     failing, passing = -1, len(choices) - 1
     for _ in range(HALVINGS):
         if passing - failing > 1:
             middle = (failing + passing) // 2
-            if (tried := attempt(calibration, choices[middle], thresholds)).good:
+            tried = attempt(calibration, choices[middle], thresholds)
+            if tried.good and tried.verdict.margin_db >= aim:
                 best, passing = tried, middle
             else:
                 failing = middle

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+NAMED = 5  # 16-bit layers; the report lists them all
 SHARES = {
     "agreement": "answers unchanged",
     "mask_agreement": "mask overlap",
@@ -71,6 +72,9 @@ def facts(summary: dict[str, Any]) -> list[tuple[str, str]]:
         precision = f"int8, {summary['scheme']}" if summary["scheme"] else "not quantised by edgeship"
         wide = f", {count(len(layers), 'layer')} in 16 bits" if (layers := summary.get("sixteen_bit")) else ""
         rows.append(("Size", f"{summary['size_bytes'] / 1e6:,.2f} MB ({precision}{wide})"))
+        if layers:
+            more = f", and {len(layers) - NAMED} more" * (len(layers) > NAMED)
+            rows.append(("16 bits", ", ".join(layers[:NAMED]) + more))
     if evaluation := summary.get("evaluation"):
         frames = count(evaluation["frames"], "held-out frame")
         stand_in = f" (of {evaluation['ran_on']}: what ships has not run yet)" if summary["remaining"] else ""
