@@ -28,6 +28,8 @@ from olive.workflows import run
 for config in json.load(open("olive.json")):
     assert run(config).has_output_model()
 """
+# With its own switch alone, Olive 0.13 still sends a heartbeat, and waits 10 s for it where there is no network.
+NO_TELEMETRY = {"OLIVE_DISABLE_TELEMETRY": "1", "CI": "true"}
 WAYS = [
     {"per_channel": True},
     {"per_channel": False, "activation_symmetric": True},
@@ -66,10 +68,16 @@ def main() -> None:
         ours += ["evaluate.frames=heldout.npy", "evaluate.gate=false", "quantize.mixed=false"]
         grid = ["quantize.scheme=per_channel,per_tensor,power_of_two", "frames.count=64,32"]
         rows: list[list[object]] = []
-        for title in ("six points, cold", "six points, repeated"):
-            theirs = timed(python, "-c", OLIVE_SWEEP, folder=folder, OLIVE_DISABLE_TELEMETRY="1").seconds
-            mine = timed(*ours, *grid, "flow.until=quantize", folder=folder).seconds
+        cold, repeated = (timed(python, "-c", OLIVE_SWEEP, folder=folder, **NO_TELEMETRY).seconds for _ in range(2))
+
+        def compare(title: str, theirs: float, *extra: str) -> None:
+            mine = timed(*ours, *grid, "flow.until=quantize", *extra, folder=folder).seconds
             rows.append([title, mine, theirs, theirs / mine])
+
+        compare("six points, cold, two joblib jobs", cold, "hydra/launcher=joblib", "hydra.launcher.n_jobs=2")
+        timed("edgeship", "gc", "--all", folder=folder)
+        compare("six points, cold", cold)
+        compare("six points, repeated", repeated)
         rows.append(["the remaining stages of the six, cold", timed(*ours, *grid, folder=folder).seconds, "", ""])
         # Settings that change no result make 200 points out of four results, each verified and reported in full.
         many = ["quantize.scheme=per_channel,per_tensor", "frames.count=64,32", "flow.retries=range(0,50)"]
