@@ -96,7 +96,7 @@ def _error(source: ir.Model, equalised: ir.Model, frame: Feed, workers: Workers)
 
     errors = [
         # Near-ties may turn a few of an ArgMax's answers, and scores that are all near zero differ by their last bits.
-        difference(np.append(expected, 1), np.append(found, 1))
+        difference(np.append(expected, np.float32(1)), np.append(found, np.float32(1)))
         if expected.dtype.kind == "f"
         else np.mean(expected != found)
         for expected, found in zip(*workers.all(answers, (source, equalised)))
