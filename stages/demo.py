@@ -3,22 +3,17 @@
 from dataclasses import replace
 from pathlib import Path
 
+import yaml
+
 from edgeship.demo import resnet
 from edgeship.frames.settings import Preprocess
+from edgeship.pipeline.compose import PACKAGED
 from edgeship.pipeline.config import Config
 from edgeship.pipeline.run import Run
 
 FOLDER = Path(resnet.__file__).parent
 CLASS_NAMES = FOLDER / "imagenet_classes.txt"
-IMAGENET = Preprocess(
-    resize="crop",
-    crop_fraction=0.875,
-    interpolation="bicubic",
-    channels="rgb",
-    divisor=255.0,
-    mean=[0.485, 0.456, 0.406],
-    std=[0.229, 0.224, 0.225],
-)
+PRESET = PACKAGED / "preprocess" / "imagenet.yaml"
 SHOWN = 3
 
 
@@ -31,7 +26,7 @@ def with_demo(config: Config) -> Config:
         config,
         model=replace(config.model, path=str(resnet.download())),
         frames=replace(config.frames, path=config.frames.path or str(FOLDER / "photos")),
-        preprocess=config.preprocess if complete else replace(IMAGENET, **given),
+        preprocess=config.preprocess if complete else Preprocess(**yaml.safe_load(PRESET.read_bytes()) | given),
         evaluate=replace(config.evaluate, class_names=config.evaluate.class_names or str(CLASS_NAMES)),
         # Several photographs show nothing that ImageNet has a class for, so the device is given more than are shown.
         target=replace(config.target, reference_frames=max(config.target.reference_frames, 7)),

@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import Any
 
 from edgeship.errors import UserError
-from edgeship.files import read_json, sha256, write_json
+from edgeship.files import folder_hashes, read_json, write_json
 
 FORMAT = 1
 RECORD = "entry.json"
@@ -44,15 +44,10 @@ def open_entry(folder: Path) -> Entry | None:
     """The entry in `folder`, unless it is missing or damaged."""
     try:
         record = read_json(folder / RECORD)
-        intact = record["format"] == FORMAT and record["files"] == _hashes(folder)
+        intact = record["format"] == FORMAT and record["files"] == folder_hashes(folder, but=RECORD)
         return Entry(folder, record["recipe"], record["files"]) if intact and entry_name(record["recipe"]) else None
     except (OSError, ValueError, KeyError, TypeError):
         return None
-
-
-def _hashes(folder: Path) -> dict[str, str]:
-    files = {path.relative_to(folder).as_posix(): path for path in folder.rglob("*") if path.is_file()}
-    return {name: sha256(files[name]) for name in sorted(files) if name != RECORD}
 
 
 def link_or_copy(source: Path | str, destination: Path | str) -> None:
@@ -117,7 +112,7 @@ class Store:
             scratch.mkdir()
             try:
                 compute(scratch)
-                entry = Entry(self.entries / name, recipe, _hashes(scratch))
+                entry = Entry(self.entries / name, recipe, folder_hashes(scratch, but=RECORD))
                 write_json(scratch / RECORD, {"format": FORMAT, "recipe": recipe, "files": entry.files})
                 shutil.rmtree(entry.folder, ignore_errors=True)  # a damaged entry
                 scratch.rename(entry.folder)

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from edgeship.errors import UserError
-from edgeship.files import sha256, write_json
+from edgeship.files import folder_hashes, write_json
 from edgeship.frames.frameset import Feed
 from edgeship.targets.base import Built, Target
 
@@ -33,9 +33,7 @@ def seal(bundle: Path, target: Target, built: Built, io: dict[str, Any], referen
         answers = list(target.run(bundle, references))
         _check_outputs(io["outputs"], answers)
         _save_references(bundle, "output", io["outputs"], answers)
-    files = {path.relative_to(bundle).as_posix(): path for path in bundle.rglob("*") if path.is_file()}
-    hashes = {name: sha256(files[name]) for name in sorted(files) if name != "manifest.json"}
-    write_json(bundle / "manifest.json", manifest | {"files": hashes})
+    write_json(bundle / "manifest.json", manifest | {"files": folder_hashes(bundle, but="manifest.json")})
 
 
 def _save_references(bundle: Path, role: str, tensors: list[dict[str, Any]], frames: list[Feed]) -> None:
