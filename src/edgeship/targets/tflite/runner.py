@@ -41,7 +41,9 @@ def load(bundle: Path, manifest: dict[str, Any]) -> Infer:
     """A function from the source model's inputs to its outputs, both by name."""
     runtime = manifest["runtime"]
     model = Path(bundle) / runtime["model"]
-    return around(on_armnn(model) if runtime["name"] == "armnn" else on_litert(model, threads=os.cpu_count()), runtime)
+    share = os.environ.get("OMP_NUM_THREADS", "")  # of the cores, when this is one job of several
+    threads = int(share) if share.isdecimal() and int(share) else os.cpu_count()
+    return around(on_armnn(model) if runtime["name"] == "armnn" else on_litert(model, threads=threads), runtime)
 
 
 def around(infer: Infer, runtime: dict[str, Any]) -> Infer:
