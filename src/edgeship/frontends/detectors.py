@@ -11,7 +11,7 @@ from typing import TypedDict
 import numpy as np
 import onnx_ir as ir
 
-from edgeship.graph.ir.nodes import attribute, constant, is_weight, operand, producer, reads
+from edgeship.graph.ir.nodes import attribute, constant, is_weight, operand, producer, reads, upstream
 from edgeship.results.detector import Suppression
 
 NMS_NOTE = "edgeship.nms"
@@ -134,24 +134,17 @@ def _is_layer(node: ir.Node) -> bool:
 
 
 def _nodes_after_layers(values: Iterable[ir.Value]) -> set[ir.Node]:
-    found: set[ir.Node] = set()
-    waiting = list(values)
-    while waiting:
-        node = waiting.pop().producer()
-        if node is not None and node not in found and not _is_layer(node):
-            found.add(node)
-            waiting += [] if node.op_type == "Shape" else reads(node)
-    return found
+    def is_from_a_layer(value: ir.Value) -> bool:
+        node = value.producer()
+        return node is not None and _is_layer(node)
+
+    return upstream(values, is_from_a_layer, _numbers_read)
 
 
 def _ancestors(values: Iterable[ir.Value], stop: ir.Value | None = None) -> set[ir.Node]:
     """The nodes whose numbers lead to `values`, other than by way of `stop`."""
-    found: set[ir.Node] = set()
-    waiting = list(values)
-    while waiting:
-        value = waiting.pop()
-        node = value.producer()
-        if node is not None and value is not stop and node not in found:
-            found.add(node)
-            waiting += [] if node.op_type == "Shape" else reads(node)
-    return found
+    return upstream(values, lambda value: value is stop, _numbers_read)
+
+
+def _numbers_read(node: ir.Node) -> list[ir.Value]:
+    return [] if node.op_type == "Shape" else reads(node)

@@ -1,12 +1,12 @@
 """Finding the inputs of a streaming model that are fed from its outputs of the step before."""
 
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 
 import onnx_ir as ir
 
 from edgeship.errors import UserError
-from edgeship.graph.ir.nodes import reads
+from edgeship.graph.ir.nodes import reads, upstream
 from edgeship.graph.ir.operators import SHAPE_ONLY
 
 RECURRENT = ("LSTM", "GRU", "RNN")
@@ -41,7 +41,7 @@ def _guesses(inputs: list[ir.Value], outputs: list[ir.Value]) -> Pairs:
     for value in sorted(inputs, key=lambda value: (_looks_like_state(value), inputs.index(value)), reverse=True):
         for output in reversed(outputs):
             if _fits(value, output) and output.name not in guesses.values() and len(guesses) + 1 < len(inputs):
-                sources = _sources(output).intersection(inputs)
+                sources = {read for node in upstream([output]) for read in reads(node)}.intersection(inputs)
                 beside_an_answer = len(guesses) + 1 < len(outputs) and value in sources and len(sources) > 1
                 if beside_an_answer or _looks_like_state(value):
                     guesses[str(value.name)] = str(output.name)
@@ -125,14 +125,3 @@ def _parts(value: ir.Value | None) -> set[ir.Value | None]:
     return {
         part for source in (node.inputs if node.op_type == "Concat" else node.inputs[:1]) for part in _parts(source)
     }
-
-
-def _sources(output: ir.Value) -> set[ir.Value]:
-    """Every tensor that this one depends on."""
-    found, waiting = {output}, [output]
-    while waiting:
-        node = waiting.pop().producer()
-        new: Iterable[ir.Value] = set(reads(node)) - found if node else ()
-        found.update(new)
-        waiting.extend(new)
-    return found

@@ -9,6 +9,7 @@ import onnx_ir as ir
 import onnxruntime
 
 from edgeship.graph.ir.inference import type_of
+from edgeship.graph.ir.nodes import upstream
 from edgeship.graph.ir.wire import GRAPH, INITIALIZER, RAW_DATA, field
 from edgeship.graph.runtime import Feed, session
 from edgeship.quantize.copying import CopyBuilder
@@ -16,15 +17,7 @@ from edgeship.quantize.copying import CopyBuilder
 
 def nodes_between(builder: CopyBuilder, given: Collection[ir.Value], outputs: Sequence[ir.Value]) -> list[ir.Node]:
     """The nodes that compute `outputs` from `given` and the graph's inputs, in order."""
-    found: set[ir.Node] = set()
-    pending = list(outputs)
-    while pending:
-        value = pending.pop()
-        node = value.producer()
-        if node is not None and node not in found and value not in given:
-            found.add(node)
-            pending += filter(None, node.inputs)
-    return sorted(found, key=builder.position.__getitem__)
+    return sorted(upstream(outputs, lambda value: value in given), key=builder.position.__getitem__)
 
 
 def subgraph_session(

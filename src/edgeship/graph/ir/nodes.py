@@ -2,6 +2,7 @@
 
 import math
 from collections import Counter
+from collections.abc import Callable, Iterable
 from typing import Any, cast
 
 import numpy as np
@@ -59,6 +60,23 @@ def reads(node: ir.Node) -> list[ir.Value]:
             inner = [value for child in item.value for value in reads(child)]
             values += [value for value in inner if value.graph is not item.value]
     return values
+
+
+def upstream(
+    values: Iterable[ir.Value],
+    stop: Callable[[ir.Value], bool] = lambda _: False,
+    through: Callable[[ir.Node], Iterable[ir.Value]] = reads,
+) -> set[ir.Node]:
+    """The nodes that lead to `values`, by way of what `through` says that each reads, and not past a `stop`."""
+    found: set[ir.Node] = set()
+    waiting = list(values)
+    while waiting:
+        value = waiting.pop()
+        node = value.producer()
+        if node is not None and node not in found and not stop(value):
+            found.add(node)
+            waiting += through(node)
+    return found
 
 
 def is_weight(value: ir.Value | None) -> bool:
