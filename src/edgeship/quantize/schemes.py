@@ -7,6 +7,21 @@ from edgeship.graph.ir.operators import ARITHMETIC, CLAMPS, SHAPE_ONLY, WEIGHTED
 
 
 @dataclass(frozen=True)
+class LayerCosts:
+    """What layers take on a target, in the time of one 8-bit MAC of a convolution. `costs.py` adds them up.
+
+    The defaults are assumed for an accelerator that was not measured: MACs are cheap, and passes over a tensor are not.
+    """
+
+    value: float = 16.0  # each value that a layer writes
+    weight: float = 16.0  # fetching each weight
+    depthwise: float = 8.0  # one MAC of a depthwise convolution
+    sixteen_bits: float = 2.0  # a layer's time with 16 bits, over its time with 8
+    # By operator, for each value of its input: what it adds to split that layer. Any other adds one `value`.
+    splits: dict[str, float] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
 class Scheme:
     """The rules that a target sets for a QDQ model."""
 
@@ -40,6 +55,7 @@ class Scheme:
     onnxruntime_kernels: bool = False
     splits_gates: bool = True  # x * gate(x) may gain a per-channel Mul, so that x can be equalised
     biased_products: bool = False  # a MatMul and its bias may become one Gemm between two Reshapes
+    costs: LayerCosts = field(default_factory=LayerCosts)
 
 
 SCHEMES = {
