@@ -20,6 +20,7 @@ from edgeship.results.task import TASK
 from edgeship.targets.base import Build
 
 if TYPE_CHECKING:
+    from edgeship.evaluate.settings import Thresholds
     from edgeship.frames.frameset import Feed
 
 logger = logging.getLogger(__name__)
@@ -40,6 +41,7 @@ def needs(config: Config) -> Needs:
         "scheme": target.scheme(config.quantize.scheme),
         "reference_frames": target.reference_frames,
         "quantize_again": _quantize_again(config),
+        "thresholds": _thresholds(config),
     }
     return Needs(
         params,
@@ -51,6 +53,13 @@ def needs(config: Config) -> Needs:
 
 def _quantize_again(config: Config) -> QuantizeSettings | None:
     return config.quantize if config.target.quantises_again() else None
+
+
+def _thresholds(config: Config) -> Thresholds | None:
+    """Left out where they choose no 16-bit layer, so that changing the gate does not compile again."""
+    settings, scheme = _quantize_again(config), config.target.scheme(config.quantize.scheme)
+    is_mixed = settings and scheme and settings.mixed and scheme.has_16_bits
+    return config.evaluate.thresholds() if is_mixed else None
 
 
 def run(job: Job) -> None:
@@ -111,6 +120,7 @@ def _empty_build(job: Job) -> Build:
         notes=notes,
         class_names=class_names(job.inputs["frames"]),
         quantize_again=_quantize_again(job.config),
+        thresholds=_thresholds(job.config),
     )
 
 

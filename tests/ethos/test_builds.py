@@ -167,3 +167,18 @@ def test_a_run_says_what_is_estimated_and_what_was_measured(tmp_path):
     assert summary["size_bytes"] == (project / "out/bundle/model_vela.tflite").stat().st_size
     assert "Cycles, estimated" in (project / "out/report.html").read_text()
     assert np.load(project / "out/bundle/reference/output_0.npy").std() > 0
+
+
+def test_a_run_whose_compilation_fails_claims_no_offload(tmp_path):
+    need_ethos()
+    project = Project(tmp_path / "project")
+    output = project.run(
+        "target=ethos_u55",
+        "quantize=minmax",
+        "frames.count=2",
+        "target.memory_mode=sram_only",
+        "target.sram_kb=1",
+        ok=False,
+    )
+    assert "Raise target.sram_kb" in output and "Offload" not in output
+    assert project.summary()["offload"] is None and "Raise target.sram_kb" in (project / "out/report.html").read_text()

@@ -13,6 +13,7 @@ from edgeship.graph.ir.files import load
 from edgeship.graph.runtime import run, session
 from edgeship.targets.last_word.names import PlainNames
 from edgeship.targets.qualcomm import handover as qualcomm
+from edgeship.targets.qualcomm import runner as qualcomm_runner
 from edgeship.targets.qualcomm import settings
 from edgeship.targets.qualcomm.target import Qualcomm
 from edgeship.targets.rockchip import runner, toolkit
@@ -105,6 +106,26 @@ def test_a_board_with_another_soc_is_refused(tmp_path, monkeypatch):
     runner.DEVICE_TREE.write_text("radxa,rock-3a\0rockchip,rk3568\0")
     assert "rk3568" in runner.problems({"runtime": {"soc": "rk3588"}})[0]
     assert not any("board" in problem for problem in runner.problems({"runtime": {"soc": "rk3566"}}))
+
+
+@pytest.mark.parametrize(
+    ("board", "htp", "own"),
+    [
+        ("qcom,qcs6490-rb3gen2\0qcom,qcm6490\0", "73", 68),
+        ("qcom,qcs9100-ride\0qcom,sa8775p\0", "75", 73),
+        ("qcom,sm8550-hdk\0qcom,sm8550\0", "68", 73),
+        ("qcom,sm8450\0", "68", None),
+        ("qcom,sm8650\0", "73", None),
+        ("qcom,sm8550\0", "73", None),
+        ("qcom,not-yet-made\0", "81", None),
+    ],
+)
+def test_a_hexagon_that_cannot_run_the_binary_is_refused(tmp_path, monkeypatch, board, htp, own):
+    monkeypatch.setattr(qualcomm_runner, "DEVICE_TREE", tmp_path / "compatible")
+    qualcomm_runner.DEVICE_TREE.write_text(board)
+    problems = qualcomm_runner.problems({"runtime": Qualcomm("qualcomm", htp=htp).runtime_wanted()})
+    remedies = [problem.split("; ")[-1] for problem in problems if "this board" in problem]
+    assert remedies == ([f"set target.htp={own}"] if own else [])
 
 
 @pytest.mark.parametrize("name", ["conv clip", "Gelu", "Gelu tanh", "layer norm", "pad with value"])

@@ -1,13 +1,18 @@
 """What happens once a compiler has seen the model. The compilers here are rules; the real ones have slow tests."""
 
+from dataclasses import replace
+
 import numpy as np
 import onnx
 import pytest
 
+from edgeship.evaluate.settings import Thresholds
 from edgeship.graph.ir.operators import QDQ
+from edgeship.graph.ir.qdq import activation_params
 from edgeship.graph.partition.constraints import Profile
 from edgeship.graph.runtime import run, session
 from edgeship.quantize.schemes import SCHEMES
+from edgeship.quantize.settings import QuantizeSettings
 from edgeship.targets.last_word.answer import CompilerAnswer
 from edgeship.targets.last_word.crashes import up_to
 from edgeship.targets.last_word.names import PlainNames
@@ -64,6 +69,18 @@ def test_with_a_cpu_to_fall_back_on_it_is_only_placed_there(job):
 def test_a_rewrite_that_does_not_help_is_dropped(job):
     settled = settle(job, LENIENT, refusing("Mish", "Tanh", "Sigmoid", "Mul"))
     assert "Mish" in operators(settled.model) and not settled.findings
+
+
+@pytest.mark.parametrize(("mixed", "least_db", "has_16_bits"), [(True, 1, False), (True, 45, True), (False, 45, False)])
+def test_quantising_again_follows_the_users_gate_and_settings(tmp_path, mixed, least_db, has_16_bits):
+    case, scheme = then(conv(IMAGE, 8, [3, 3]), "Mish"), replace(SCHEMES["per_channel"], has_16_bits=True)
+    job = build_of(case.float_model(), [case.feed] * 8, STRICT, scheme, tmp_path)
+    settings = QuantizeSettings("fast", mixed=mixed, mixed_budget=1)
+    job = replace(job, quantize_again=settings, thresholds=Thresholds(min_sqnr_db=least_db))
+    widths = {
+        params.bits for params in map(activation_params, settle(job, STRICT, refusing("Mish")).model.graph) if params
+    }
+    assert (16 in widths) == has_16_bits
 
 
 def test_the_start_of_a_model_is_a_model(job):

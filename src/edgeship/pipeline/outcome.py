@@ -73,6 +73,8 @@ def summarise(run: Run) -> Summary:
         summary["estimate"] = compiled.get("estimate")
         summary["remaining"] = compiled["remaining"]
         summary["findings"] = compiled["findings"]
+    elif run.failed_stage == "compile":
+        summary["offload"] = None  # the import only foresaw it
     summary["evaluation"] = _evaluation(run)
     summary["devices"] = run.devices
     if run.devices and not run.trial:

@@ -21,6 +21,7 @@ from edgeship.results.frames import PreprocessRecord
 from edgeship.results.model import Offload
 
 if TYPE_CHECKING:
+    from edgeship.evaluate.settings import Thresholds
     from edgeship.frames.frameset import Feed, FrameSet
     from edgeship.graph.partition.constraints import Profile
 
@@ -40,6 +41,7 @@ class Build:
     notes: Path  # an empty folder for logs and other files that do not ship; the user gets them after a failure too
     class_names: list[str] = field(default_factory=list)
     quantize_again: QuantizeSettings | None = None  # the user's, for a target that `quantises_again`
+    thresholds: Thresholds | None = None  # the gate's, if they choose that target's 16-bit layers
 
 
 @dataclass(frozen=True)

@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Generic, TypeVar, cast
 
 import onnx_ir as ir
@@ -116,10 +116,9 @@ def _rewritten(
         return None
     model, rules = winner
     logger.info("Quantising again, as %d layer(s) were rewritten for the compiler", len(rules))
-    settings = replace(job.quantize_again, mixed=bool(record["sixteen_bit_layers"]))
-    task = TASK.read(job.quantized) if settings.mixed else None
     frames = cast(Sequence[Feed], job.calibration)
-    final = attempt(quantize(model, frames, job.scheme, settings, task=task).model, learner.made_from)
+    quantised = quantize(model, frames, job.scheme, job.quantize_again, job.thresholds, TASK.find(job.quantized))
+    final = attempt(quantised.model, learner.made_from)
     if _loss(final, outline) >= _loss(first, outline):
         return None
     listed = "; ".join(f"'{layer}' by {rule}" for layer, rule in list(rules.items())[:5])

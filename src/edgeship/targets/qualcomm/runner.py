@@ -13,12 +13,25 @@ from typing import Any, Callable  # noqa: UP035
 os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
 
 VARIABLES = ("ADSP_", "QNN_")  # prefixes of the environment variables that change the runtime
+DEVICE_TREE = Path("/proc/device-tree/compatible")
 EMULATED = platform.machine() in ("x86_64", "AMD64")  # so that the time of a frame is not taken for a board's
 
 
 def problems(manifest: dict[str, Any]) -> list[str]:
     """Why this machine cannot run the bundle. Asked before any of the bundle is copied."""
-    wanted = manifest["runtime"]["version"]
+    return [*_wrong_soc(manifest["runtime"]), *_wrong_provider(manifest["runtime"]["version"])]
+
+
+def _wrong_soc(runtime: dict[str, Any]) -> list[str]:
+    """A SoC that edgeship does not know passes here, and is judged by its runtime as the model loads."""
+    board = DEVICE_TREE.read_text(errors="replace").split("\0") if DEVICE_TREE.exists() else []
+    for soc, htp in runtime["unfit_socs"].items():
+        if f"qcom,{soc}" in board:
+            return [f"the bundle is for HTP v{runtime['htp']}, and this board's {soc} has v{htp}; set target.htp={htp}"]
+    return []
+
+
+def _wrong_provider(wanted: str) -> list[str]:
     install = f"run `pip install onnxruntime-qnn=={wanted}` there"
     try:
         import onnxruntime_qnn

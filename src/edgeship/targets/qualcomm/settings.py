@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 from edgeship.errors import UserError, missing_extra
 from edgeship.targets.base import Target
-from edgeship.targets.qualcomm.socs import Hexagon, hexagon_of
+from edgeship.targets.qualcomm.socs import Hexagon, hexagon_of, unfit_socs
 
 if TYPE_CHECKING:
     from edgeship.graph.partition.constraints import Profile
@@ -51,7 +51,8 @@ class QualcommSettings(Target):
         return profile(self.name)
 
     def runtime_wanted(self) -> dict[str, object]:
-        return {"name": "qnn", "version": PROVIDER_VERSION}
+        htp = self.hexagon().htp
+        return {"name": "qnn", "version": PROVIDER_VERSION, "htp": htp, "unfit_socs": unfit_socs(htp)}
 
 
 def provider_version() -> str | None:

@@ -6,6 +6,7 @@ from edgeship.errors import UserError
 
 HTP_VERSIONS = (68, 69, 73, 75, 79, 81)
 DEFAULT_HTP = 73
+INCOMPATIBLE_FROM = 73  # it and later HTPs run no binary for one before it
 
 
 @dataclass(frozen=True)
@@ -30,6 +31,16 @@ SOCS = {
     "sm8750": Hexagon(79, 69),
     "sm8850": Hexagon(81, 87),
 }
+
+
+# Other names by which Linux's device trees know some of these dies.
+IN_DEVICE_TREES = {"sc7280": "qcm6490", "sa8540p": "sa8295", "sa8775p": "qcs9100", "x1e80100": "sc8380xp"}
+
+
+def unfit_socs(htp: int) -> dict[str, int]:
+    """The SoCs that cannot run a binary for this HTP, with their own: an older one, or one across the break at v73."""
+    versions = {name: SOCS[IN_DEVICE_TREES.get(name, name)].htp for name in (*SOCS, *IN_DEVICE_TREES)}
+    return {name: own for name, own in versions.items() if own < htp or htp < INCOMPATIBLE_FROM <= own}
 
 
 def hexagon_of(soc: str | None, htp: str | None) -> Hexagon:
