@@ -48,6 +48,21 @@ def test_it_is_taken_whole(tmp_path, case, target):
     assert len(record["graph"]) <= 32
 
 
+@pytest.mark.parametrize("upright", [False, True])
+@pytest.mark.parametrize(
+    ("weights", "strides"), [((8, 8, 3, 39), [1, 1]), ((32, 8, 5, 5), [1, 3]), ((32, 1, 7, 7), [1, 3])]
+)
+def test_a_spectrograms_convolution_grows_by_at_most_half(tmp_path, weights, strides, upright):
+    sizes, kernel = [40, 264], list(weights[2:])
+    if upright:
+        sizes, kernel, strides = sizes[::-1], kernel[::-1], strides[::-1]
+    body = f"y=Conv<strides={strides},pads={[side // 2 for side in kernel] * 2}>(x,w,b)"
+    signature = f"(float{[1, weights[1], *sizes]} x) => (float y)"
+    record = imported(write(tmp_path, signature, body, w=(*weights[:2], *kernel), b=weights[:1]), AM68A).record
+    assert record["offload"]["refused"] == [] and len(record["graph"]) <= 12
+    assert record["macs"] <= 1.5 * record["macs_before"]
+
+
 @pytest.mark.parametrize(
     ("mode", "padding", "corners"), list(itertools.product(("linear", "nearest"), ("zeros", "border"), (0, 1)))
 )

@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 from edgeship.graph.rewrites.apply import rewrite_refused
 from edgeship.graph.rewrites.catalogue import RULES
 from edgeship.graph.rewrites.engine.replacement import Replacement
+from edgeship.graph.rewrites.rules import filters
 from edgeship.targets.tidl.constraints import profile
 from support.layer_strategies import LAYERS
 from support.layers import assert_same, results
@@ -19,6 +20,7 @@ PROFILES = [("tda4vm", "11_00"), ("am62a", "10_01"), ("am67a", "09_02")]
 FAMILIES = ("activations", "arithmetic", "axes", "convolution", "deconvolution", "layout", "normalisation", "pooling")
 FAMILIES += ("products", "reduction", "resizing", "slicing")
 COVERED = [rule for rule in RULES if rule.exact and rule.build.__module__.rpartition(".")[2] in FAMILIES]
+COVERED += [filters.conv_over_blocks, filters.conv_over_pairs, filters.columns_as_channels, filters.conv_on_its_side]
 # They need Pow, Sqrt or Log, which came with the next release.
 BEYOND_09_02 = {"LRN", "LogSoftmax", "Mish", "Reciprocal", "ReduceL2", "Softplus", "Sqrt"}
 

@@ -1,57 +1,77 @@
 """The convolutions of audio, video and trackers: with long, grouped 3-D or computed kernels."""
 
+from dataclasses import replace
 from math import ceil, prod
 
 import numpy as np
 import onnx_ir as ir
 
 from edgeship.graph.ir.nodes import attribute, constant, is_weight, operand, reads, shape
-from edgeship.graph.ir.windows import windows
+from edgeship.graph.ir.windows import Window, windows
 from edgeship.graph.rewrites.engine.draft import Draft
 from edgeship.graph.rewrites.engine.rule import Result, rule
 
 LARGEST_KERNEL = 1 << 24  # weights that a rewrite may make
 MOST_TAPS = 16  # along one axis, where each tap costs a layer
+MOST_COLUMNS = 3  # of a kernel, where each costs a copy of the input
+ONE_ROW = Window(size=1, out=1, kernel=1, stride=1, dilation=1, before=0, after=0)
+
+
+def rows_and_signal(node: ir.Node) -> tuple[Window, Window] | None:
+    """The window along a signal, or along the width of a plane, and before it the window across that."""
+    axes = windows(node)
+    long = [w for w in axes if w.size > 1 or w.kernel > 1 or w.out > 1 or w.before]
+    if len(long) == 1:
+        return ONE_ROW, long[0]
+    return (axes[0], axes[1]) if len(axes) == 2 and is_longer(axes[1], axes[0]) else None
+
+
+def is_longer(first: Window, second: Window) -> bool:
+    return (first.stride, first.reach) > (second.stride, second.reach)
 
 
 def in_blocks(d: Draft, node: ir.Node, taps: int) -> Result:
-    """The convolution of a signal, as one of `taps` taps at stride 1, over blocks of samples that are channels.
+    """The convolution along a signal, as one of `taps` taps at stride 1, over blocks of samples that are channels.
 
     A block holds a whole number of strides, and each of those is one phase of the output, with channels of its own.
     """
-    weights, axes = constant(node.inputs[1]), windows(node)
-    long = [w for w in axes if w.size > 1 or w.kernel > 1 or w.out > 1]
-    if weights is None or len(long) != 1 or attribute(node, "group", 1) > 1:
+    weights, bias, axes = constant(node.inputs[1]), constant(operand(node, 2)), rows_and_signal(node)
+    if weights is None or axes is None or attribute(node, "group", 1) > 1:
         return None
-    [w], (batch, channels), filters = long, shape(d.x)[:2], len(weights)
-    if taps == 1 and w.reach > w.stride:
+    (rows, w), (batch, channels), filters = axes, shape(d.x)[:2], len(weights)
+    if (taps == 1 and w.reach > w.stride) or (bias is None and operand(node, 2) is not None):
         return None
     phases = max(ceil((w.reach - w.stride) / (max(taps - 1, 1) * w.stride)), 1)
     block, count = phases * w.stride, ceil(w.out / phases)
-    if block == 1 or filters * phases * channels * block * taps > LARGEST_KERNEL:
+    if block == 1 or filters * phases * channels * block * rows.kernel * taps > LARGEST_KERNEL:
         return None
     blocks = count + taps - 1
-    x = d.reshape(d.x, [batch, channels, 1, w.size])
+    x = d.reshape(d.x, [batch, channels, rows.size, w.size])
     x = d.pad(x, {3: (w.before, blocks * block - w.before - w.size)})
     if channels == 1:
-        x = d.transpose(d.reshape(x, [batch, 1, blocks, block]), [0, 3, 1, 2])
+        x = d.transpose(d.reshape(x, [batch, rows.size, blocks, block]), [0, 3, 1, 2])
     else:
-        x = d.transpose(d.reshape(x, [batch, channels, blocks, block]), [0, 1, 3, 2])
-        x = d.reshape(x, [batch, channels * block, 1, blocks])
-    kernel = np.zeros((filters, phases, channels, taps * block), np.float32)
-    for phase in range(phases):
-        start = phase * w.stride
-        kernel[:, phase, :, start : start + w.reach : w.dilation] = weights.reshape(filters, channels, -1)
-    kernel = kernel.reshape(filters * phases, channels, taps, block).swapaxes(2, 3)
-    bias = constant(operand(node, 2))
-    if bias is None and operand(node, 2) is not None:
-        return None
-    y = d.conv(x, kernel.reshape(filters * phases, -1, 1, taps), None if bias is None else bias.repeat(phases))
+        x = d.transpose(d.reshape(x, [batch, channels, rows.size * blocks, block]), [0, 1, 3, 2])
+        x = d.reshape(x, [batch, channels * block, rows.size, blocks])
+    over_blocks = Window(size=blocks, out=count, kernel=taps, stride=1, dilation=1, before=0, after=0)
+    kernel = blocked_kernel(weights.reshape(filters, channels, rows.kernel, w.kernel), w, phases, taps)
+    y = d.slide("Conv", x, [rows, over_blocks], kernel, None if bias is None else bias.repeat(phases))
     if filters == 1:
         y = d.transpose(y, [0, 2, 3, 1])
     else:
-        y = d.transpose(d.reshape(y, [batch, filters, phases, count]), [0, 1, 3, 2])
-    return d.finish(d.slice(d.reshape(y, [batch, filters, 1, count * phases]), 3, 0, w.out))
+        y = d.transpose(d.reshape(y, [batch, filters, phases, rows.out * count]), [0, 1, 3, 2])
+    return d.finish(d.slice(d.reshape(y, [batch, filters, rows.out, count * phases]), 3, 0, w.out))
+
+
+def blocked_kernel(weights: np.ndarray, w: Window, phases: int, taps: int) -> np.ndarray:
+    """A copy of each filter for each phase, moved on by a stride, with the samples of a block as its channels."""
+    (filters, channels, height, _), block = weights.shape, phases * w.stride
+    kernel = np.zeros((filters, phases, channels, height, taps * block), np.float32)
+    for phase in range(phases):
+        start = phase * w.stride
+        kernel[:, phase, :, :, start : start + w.reach : w.dilation] = weights
+    kernel = kernel.reshape(filters * phases, channels, height, taps, block).transpose(0, 1, 4, 2, 3)
+    return kernel.reshape(filters * phases, channels * block, height, taps)
 
 
 @rule("Conv", cost="the kernel rounds up to the stride")
@@ -64,6 +84,38 @@ def conv_over_frames(d: Draft, node: ir.Node) -> Result:
 def conv_over_blocks(d: Draft, node: ir.Node) -> Result:
     """Along one axis, a long kernel at any stride becomes three taps over blocks of samples."""
     return in_blocks(d, node, 3)
+
+
+@rule("Conv", cost="the kernel rounds up to the stride")
+def conv_over_pairs(d: Draft, node: ir.Node) -> Result:
+    """Along one axis, a kernel that spans two strides becomes two taps over blocks of samples."""
+    axes = rows_and_signal(node)
+    return in_blocks(d, node, 2) if axes and axes[1].stride < axes[1].reach <= 2 * axes[1].stride else None
+
+
+@rule("Conv")
+def columns_as_channels(d: Draft, node: ir.Node) -> Result:
+    """A tall kernel of two or three columns becomes one column, over shifted copies of the input."""
+    weights, axes = constant(node.inputs[1]), windows(node)
+    if weights is None or len(axes) != 2 or attribute(node, "group", 1) > 1:
+        return None
+    rows, w = axes
+    if not 1 < w.kernel <= MOST_COLUMNS < rows.kernel or w.stride > 1:
+        return None
+    x = d.pad(d.x, {3: (w.before, w.overhang)})
+    x = d.concat([d.slice(x, 3, start, start + w.out) for start in range(0, w.reach, w.dilation)], 1)
+    column = weights.transpose(0, 3, 1, 2).reshape(len(weights), -1, rows.kernel, 1)
+    return d.slide("Conv", x, [rows, replace(ONE_ROW, size=w.out, out=w.out)], column, operand(node, 2))
+
+
+@rule("Conv")
+def conv_on_its_side(d: Draft, node: ir.Node) -> Result:
+    """A kernel that is longer, or strides further, down than across runs between Transposes."""
+    weights, axes = constant(node.inputs[1]), windows(node)
+    if weights is None or len(axes) != 2 or attribute(node, "group", 1) > 1 or not is_longer(*axes):
+        return None
+    y = d.slide("Conv", d.transpose(d.x, [0, 1, 3, 2]), axes[::-1], weights.swapaxes(2, 3), operand(node, 2))
+    return d.transpose(y, [0, 1, 3, 2])
 
 
 @rule("Conv")
