@@ -101,14 +101,14 @@ class _Guard:
                 continue  # the gate has held both to one float model
             with self.lock:
                 if model["bundle"] not in self.outdone:
-                    self._compare(model, runs_live, run)
+                    self._compare(live["release"], model, runs_live, run)
                     self.outdone.add(model["bundle"])
 
-    def _compare(self, model: HeldModel, runs_live: rollout.RunsLive, run: Run) -> None:
+    def _compare(self, release: str, model: HeldModel, runs_live: rollout.RunsLive, run: Run) -> None:
         from edgeship.devices.answers import DoesNotRun
 
         try:
-            require_no_worse(run, cast(Manifest, model), partial(runs_live, model))
+            require_no_worse(run, cast(Manifest, model), partial(runs_live, release, model))
         except DoesNotRun:
             log.warning("The live release no longer runs, so %s was not compared with it", run.name)
 

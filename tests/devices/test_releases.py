@@ -55,6 +55,22 @@ def test_trials_leave_only_their_record(device):
     assert device.deploy(3)["uploaded"] and live_gain(device.root) == 3
 
 
+def test_a_held_release_waits_for_the_switch_and_a_switch_can_be_undone(device, tmp_path):
+    def deploy(gain, **how):
+        return rollout.deploy(bundle(tmp_path, gain), device.settings, project=tmp_path, **how)
+
+    assert rollout.undo(deploy(1, activate=True), device.settings, tmp_path)[0]["ok"]
+    assert held(device.root) == [] and not (device.root / "current").is_symlink()
+    first = device.deploy(1)["release"]
+    for gain in 3, 2:
+        assert deploy(gain, activate=False, hold=True)[0]["uploaded"]
+        assert live_gain(device.root) == 1 and len(held(device.root)) == 2
+    [switched] = deploy(2, activate=True)
+    assert switched["cached"] and not switched["uploaded"] and switched["replaced"] == first
+    assert rollout.undo([switched], device.settings, tmp_path)[0]["release"] == first
+    assert live_gain(device.root) == 1 and held(device.root) == [first]
+
+
 def test_records_are_bounded(tmp_path, monkeypatch):
     monkeypatch.setattr(store, "MOST_RECORDS", 10)
     place = store.ReleaseStore(tmp_path)

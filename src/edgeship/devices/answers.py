@@ -24,9 +24,12 @@ class DoesNotRun(DeviceError):
 
 
 def answers(device: AgentClient, release: str, model: HeldModel, frames: Iterable[Feed]) -> Iterator[Feed]:
+    """A streaming model starts from a state of zeros and is then given its own, whatever the frames hold."""
     values = sum(math.prod(port["shape"]) for port in [*model["inputs"], *model["outputs"]])
     waiting = iter(frames)
-    while batch := list(islice(waiting, max(1, VALUES_AT_ONCE // values))):
+    stateful = [port for port in model["inputs"] if port["name"] in model["state"]]
+    state = {port["name"]: np.zeros(port["shape"], port["dtype"]) for port in stateful}
+    while batch := [frame | state for frame in islice(waiting, max(1, VALUES_AT_ONCE // values))]:
         inputs = {name: _as_file(np.stack([frame[name] for frame in batch])) for name in batch[0]}
         files = device.answer(release, model["folder"], inputs)
         if files is None:
@@ -34,6 +37,7 @@ def answers(device: AgentClient, release: str, model: HeldModel, frames: Iterabl
                 f"Release {release} does not run on these frames. Check the device with `edgeship doctor`."
             )
         outputs = {name: np.load(io.BytesIO(file), allow_pickle=False) for name, file in files.items()}
+        state = {name: outputs[output][-1] for name, output in model["state"].items()}
         yield from (dict(zip(outputs, map(np.asarray, each))) for each in zip(*outputs.values()))
 
 

@@ -88,13 +88,26 @@ class AgentClient:
         outputs = self._ask("answer", inputs.values(), release=release, model=model, sizes=_sizes(inputs))
         return outputs and {name: base64.b64decode(text) for name, text in outputs.items()}
 
-    def activate(self, order: Order, settings: DeviceSettings, provenance: list[Provenance], *, prune: bool) -> None:
-        """Make a release current, and restart and check the application. If that fails, the earlier one returns."""
+    def hold(self, release: str) -> None:
+        """Keep a release that has not been live, until the next switch or until another is held."""
+        self._ask("hold", release=release)
+
+    def forget(self, release: str) -> None:
+        """Take a release out of the history. If it is current, none then is."""
+        self._ask("forget", release=release)
+
+    def activate(
+        self, order: Order, settings: DeviceSettings, provenance: list[Provenance], *, prune: bool
+    ) -> str | None:
+        """Make a release current, and restart and check the application. If that fails, the earlier one returns.
+
+        The result is the release that was current before.
+        """
         commands = None
         if settings.restart or settings.health:
             commands = {"restart": settings.restart, "health": settings.health, "limit": settings.command_time_limit}
         keep = settings.keep if prune else None
-        self._ask("activate", order=order, keep=keep, provenance=provenance, commands=commands)
+        return self._ask("activate", order=order, keep=keep, provenance=provenance, commands=commands)
 
 
 def _sizes(files: dict[str, bytes]) -> dict[str, int]:

@@ -1,7 +1,7 @@
 """Taking a release from a device that has it to others: promoting it, and bringing lagging boards up to date."""
 
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
@@ -16,10 +16,18 @@ from edgeship.results.device import Deployment, HostResult, Order, ReleaseListin
 from edgeship.results.provenance import Provenance
 
 
-def promote(release: str, source: DeviceSettings, destination: DeviceSettings, project: Path) -> list[Deployment]:
-    """Deploy a release that has been live on `source`, as it is and with its provenance."""
+def promote(
+    release: str,
+    source: DeviceSettings,
+    destination: DeviceSettings,
+    project: Path,
+    guard: Callable[[Path], rollout.Guard | None] = lambda bundle: None,
+) -> list[Deployment]:
+    """Deploy a release that has been live on `source`, as it is and with its provenance. `guard` gets its copy."""
     with _fetched(release, source, project) as (bundle, provenance):
-        return rollout.deploy(bundle, destination, project=project, activate=True, provenance=provenance)
+        return rollout.deploy(
+            bundle, destination, project=project, activate=True, provenance=provenance, guard=guard(bundle)
+        )
 
 
 def sync(settings: DeviceSettings, project: Path) -> tuple[list[ReleaseListing], list[Deployment]]:

@@ -33,7 +33,7 @@ if TYPE_CHECKING:
 
 log = logging.getLogger(__name__)
 
-RunsLive = Callable[[HeldModel, Iterable["Feed"]], Iterator["Feed"]]  # a model of the live release, on the device
+RunsLive = Callable[[str, HeldModel, Iterable["Feed"]], Iterator["Feed"]]  # runs a model of a release on the device
 # Given the live release and the new one, it raises UserError if the new one should not go live.
 Guard = Callable[[ReleaseContents, ReleaseContents, RunsLive], None]
 Recorded = dict[str, Verification | None]  # by the model's folder
@@ -45,6 +45,7 @@ def deploy(
     *,
     project: Path,
     activate: bool,
+    hold: bool = False,
     provenance: Sequence[Provenance] = (),
     real_frames: Mapping[str, Path] | None = None,
     guard: Guard | None = None,
@@ -52,25 +53,27 @@ def deploy(
 ) -> list[Deployment]:
     """Upload a bundle, or a product's bundles, verify it on each host and make it current there.
 
-    Without `activate` the release is only tried: the device keeps its record, but not its files. `real_frames` has,
-    by each model's folder, what `AgentClient.verify` takes. `order` is an earlier one that these hosts missed.
+    Without `activate` the release is only tried: the device keeps its record, but not its files. With `hold` it
+    goes through all but the switch, and its files stay for a later deployment. `real_frames` has, by each model's
+    folder, what `AgentClient.verify` takes. `order` is an earlier one that these hosts missed.
     """
     folder = BundleFolder(bundle)
     _refuse_unproven(folder)
     release = folder.release
     new = ReleaseContents(release=release, models=folder.models, provenance=list(provenance))
     order = order or _order(release, settings)
+    meant = activate or hold
 
     def visit(device: AgentClient, result: Deployment) -> None:
         host = result["host"]
         device.lock()
-        predecessor = _predecessor(device, new, settings) if activate and not settings.replace else None
+        predecessor = _predecessor(device, new, settings) if meant and not settings.replace else None
         recorded = _recorded(device, folder.models)
         for model, figures in recorded.items():
             if figures and _over_budget(figures, settings):
                 log.info("%s: the recorded latency is over the budget, but the device may have been busy then", host)
                 recorded[model] = None
-        needs_files = activate or not all(recorded.values())
+        needs_files = meant or not all(recorded.values())
         if needs_files and not device.intact(release):
             log.info("%s: uploading release %s, which is missing or damaged there", host, release)
             device.upload(folder)
@@ -80,10 +83,12 @@ def deploy(
         if complaint := _over_budget(result, settings):
             raise DeviceError(f"{complaint} Use a smaller model or input, or raise device.latency_budget_ms.")
         if predecessor and guard:
-            guard(predecessor, new, partial(_run, device, predecessor["release"]))
-        if activate:
-            device.activate(order, settings, new["provenance"], prune=True)
-            _note_activation(result)
+            guard(predecessor, new, partial(_run, device))
+        if hold:
+            device.hold(release)
+            log.info("%s: release %s is verified, and waits for the switch", host, release)
+        elif activate:
+            _note_activation(result, device.activate(order, settings, new["provenance"], prune=True))
         else:
             log.info("%s: release %s was only tried, so the current release stays", host, release)
 
@@ -110,11 +115,32 @@ def rollback(settings: DeviceSettings, project: Path) -> list[Deployment]:
                 "Choose another from `edgeship releases` with device.rollback_to, or deploy it again."
             )
         _verify(device, wanted, _recorded(device, entry["models"]), {}, result)
-        device.activate(order, settings, [], prune=False)
-        _note_activation(result)
+        _note_activation(result, device.activate(order, settings, [], prune=False))
 
     results = [_not_deployed(host, settings.rollback_to) for host in unvisited_hosts(settings)]
     visit_in_waves(results, visit, settings, project)
+    return results
+
+
+def undo(deployed: list[Deployment], settings: DeviceSettings, project: Path) -> list[Deployment]:
+    """Take a deployment back wherever it switched: each host returns to what it had, and forgets the new release."""
+    switched = {each["host"]: each for each in deployed if each["activated"] and each["replaced"] != each["release"]}
+    now = time.time()
+
+    def visit(device: AgentClient, result: Deployment) -> None:
+        release, earlier = str(switched[result["host"]]["release"]), result["release"]
+        device.lock()
+        if (live := device.live()) and live["release"] != release:
+            raise DeviceError(f"Release {live['release']} has gone live since, and was left so.")
+        if earlier:
+            hosts = [host for host, each in switched.items() if each["replaced"] == earlier]
+            order = Order(release=earlier, at=now, hosts=hosts)
+            _note_activation(result, device.activate(order, settings, [], prune=False))
+        device.forget(release)
+
+    hosts = [host for host in unvisited_hosts(settings) if host["host"] in switched]
+    results = [_not_deployed(host, switched[host["host"]]["replaced"]) for host in hosts]
+    visit_all(results, visit, settings, project)
     return results
 
 
@@ -170,6 +196,7 @@ def _not_deployed(host: HostResult, release: str | None) -> Deployment:
         **host,
         "uploaded": False,
         "activated": False,
+        "replaced": None,
         "cached": False,
         "latency_ms": None,
         "peak_mb": None,
@@ -243,8 +270,8 @@ def _median(verification: Verification) -> float:
     return verification["latency_ms"]["median"] if verification["latency_ms"] else 0
 
 
-def _note_activation(result: Deployment) -> None:
-    result["activated"] = True
+def _note_activation(result: Deployment, replaced: str | None) -> None:
+    result["activated"], result["replaced"] = True, replaced
     log.info("%s: release %s is current", result["host"], result["release"])
 
 

@@ -60,6 +60,7 @@ class Deployment(HostResult, Verification):
     release: str | None  # None if a rollback found no release to return to
     uploaded: bool
     activated: bool
+    replaced: str | None  # the release that was current until it was activated
     cached: bool  # whether the figures come from an earlier verification
     models: NotRequired[dict[str, Verification]]  # of a product's release, whose own figures are its slowest model's
 
@@ -71,6 +72,7 @@ class HeldModel(TypedDict):
     bundle: str  # the id that it would have as a release by itself, under which its verification is recorded
     inputs: list[Port]
     outputs: list[Port]
+    state: dict[str, str]  # as in its manifest
 
 
 class ReleaseContents(TypedDict):

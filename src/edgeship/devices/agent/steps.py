@@ -137,10 +137,17 @@ class Agent:
         except DeviceError:
             return None
 
+    def hold(self, release: str) -> None:
+        self.store.hold(release)
+
+    def forget(self, release: str) -> None:
+        self.store.forget(release)
+
     def activate(
         self, order: Order, keep: int | None, provenance: list[Provenance], commands: dict[str, Any] | None
-    ) -> None:
-        release = order["release"]
+    ) -> str | None:
+        release, replaced = order["release"], self.store.current()
+        self.store.hold(None)
         if provenance:
             self.store.keep_provenance(release, provenance)
         if commands:
@@ -150,6 +157,7 @@ class Agent:
         self.store.activate(release, keep)
         self.store.end_probation()
         self.store.keep_order(order)
+        return replaced
 
     def _bundle(self, release: str, model: str) -> tuple[Path, str, Manifest]:
         """A model's folder, id and manifest."""

@@ -96,7 +96,8 @@ def answer(folder: Path, manifest: Manifest, inputs: dict[str, bytes]) -> dict[s
     import numpy as np
 
     _, infer = _load(folder, manifest)
-    answers = _answers(infer, _frames({name: np.load(io.BytesIO(data)) for name, data in inputs.items()}))
+    frames = _frames({name: np.load(io.BytesIO(data)) for name, data in inputs.items()})
+    answers = _answers(infer, _in_closed_loop(frames, manifest))
     outputs = {}
     for port in manifest["outputs"]:
         file = io.BytesIO()

@@ -52,6 +52,7 @@ def held_models(release: str, manifest: Manifest | ProductManifest) -> list[Held
             "bundle": "r" + manifest["files"][f"{folder}/manifest.json"][:16] if folder else release,
             "inputs": bundle["inputs"],
             "outputs": bundle["outputs"],
+            "state": bundle.get("state", {}),
         }
         for folder, bundle in bundles_in(manifest).items()
     ]

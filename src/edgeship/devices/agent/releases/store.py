@@ -169,9 +169,20 @@ class ReleaseStore:
             self._write_index(history)
         self.end_probation()
 
+    def hold(self, name: str | None) -> None:
+        if name:
+            self._write(self.root / "held.json", {"release": name})
+        else:
+            (self.root / "held.json").unlink(missing_ok=True)
+
+    def forget(self, name: str) -> None:
+        if self.current() == name:
+            self.link.unlink()
+        self._write_index([other for other in self.history() if other != name])
+
     def prune(self) -> None:
         """Remove what is not in the history: pruned releases, trials, failures and broken uploads."""
-        kept = self.history()
+        kept = [*self.history(), (self._read(self.root / "held.json") or {}).get("release")]
         for path in self.releases.iterdir():
             if path == self.incoming or (RELEASE_ID.fullmatch(path.name) and path.name not in kept):
                 shutil.rmtree(path, ignore_errors=True)
