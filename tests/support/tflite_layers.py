@@ -92,10 +92,10 @@ def steps_between(expected, got, interface):
     """The error of every output value, in steps. A wrong index counts as two."""
     errors = []
     for name, port in interface["outputs"].items():
-        while "of" in port:
-            port = port["of"][0]
+        port = port["parts"][0] if "parts" in port else port
         assert (got[name].shape, got[name].dtype) == (expected[name].shape, expected[name].dtype)
-        errors.append(np.rint((got[name] - expected[name]) / (port["scale"] or 0.5)).ravel())
+        step = port["scale"] or (1e-4 if port["dtype"] == "float32" else 0.5)
+        errors.append(np.rint((got[name] - expected[name]) / step).ravel())
     return np.concatenate(errors)
 
 

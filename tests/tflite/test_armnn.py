@@ -3,11 +3,12 @@
 import numpy as np
 import pytest
 
+from edgeship.targets.tflite.validator import TYPES, read_model, written_operators
 from support import zoo
 from support.board import board as start_board
 from support.project import Project
 from support.tflite_cases import CASES
-from support.tflite_layers import errors_on_armnn, operators
+from support.tflite_layers import errors_on_armnn
 
 pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("armnn")]
 
@@ -36,4 +37,6 @@ def test_a_network_of_gates_and_concats_is_deployed_and_verified(board, tmp_path
     # This detector looks for characters, and the photographs have none: the gate can tell nothing from them.
     project.sh("edgeship", "run", *model, *settings, "evaluate.gate=false")
     assert project.summary()["status"] == "deployed" and project.summary()["evaluation"]["metrics"]["sqnr_db"] > 10
-    assert "DEQUANTIZE" not in operators((project / "out/bundle/model.tflite").read_bytes())
+    written = written_operators(read_model((project / "out/bundle/model.tflite").read_bytes()))
+    in_float = {operator.name for operator in written if TYPES[operator.output.type] == "float32"}
+    assert in_float <= {"DEQUANTIZE", "CONCATENATION", "RESHAPE", "TRANSPOSE"}  # only the joining of its output

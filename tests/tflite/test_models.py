@@ -19,6 +19,7 @@ from edgeship.quantize.settings import QuantizeSettings
 from edgeship.targets.tflite import runner
 from edgeship.targets.tflite.backend import MODEL, convert
 from edgeship.targets.tflite.target import TFLite
+from edgeship.targets.tflite.validator import TYPES, read_model, written_operators
 from support import zoo
 from support.project import OWN, Project
 from support.tflite_layers import operators
@@ -65,7 +66,7 @@ def test_boxes_and_scores_keep_their_own_scales(tmp_path):
         y = Transpose<perm=[0,2,1]>(rows)
         z = Slice(y, a, b, axes, steps) }"""
     interface, _, qdq, got = through(saved(text, tmp_path), noise, tmp_path)
-    assert "concatenate" in json.dumps(interface)
+    assert [port["dtype"] for port in interface["outputs"].values()] == ["float32"] * 2
     for expected, found in zip(qdq, got):
         np.testing.assert_allclose(found["y"][..., 2:], expected["y"][..., 2:], atol=1.01 / 256)
         np.testing.assert_allclose(found["y"][..., :2], expected["y"][..., :2], atol=15)
@@ -151,7 +152,10 @@ def photos(model):
 def test_a_real_model_is_as_close_to_float_as_its_qdq_model(name, tmp_path):
     _, exact, qdq, got = through(zoo.model(name), photos, tmp_path, method="fast")
     assert judge(exact, got).sqnr_db > judge(exact, qdq).sqnr_db - 2
-    assert not {"TRANSPOSE", "DEQUANTIZE"} & set(operators((tmp_path / MODEL).read_bytes()))
+    written = list(written_operators(read_model((tmp_path / MODEL).read_bytes())))
+    in_float = {operator.name for operator in written if TYPES[operator.output.type] == "float32"}
+    assert "TRANSPOSE" not in [operator.name for operator in written]
+    assert in_float <= {"DEQUANTIZE", "CONCATENATION", "RESHAPE"}  # only the joining of an output
 
 
 def test_check_works_without_litert_and_run_names_the_extra(tmp_path):

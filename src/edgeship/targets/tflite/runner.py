@@ -91,10 +91,11 @@ def load(bundle: Path, manifest: dict[str, Any]) -> Infer:
 
 def around(infer: Infer, runtime: FileInterface) -> Infer:
     """Wraps a function of the file's own tensors as one of the source model's inputs and outputs."""
+    outputs = runtime["outputs"].items()
 
     def convert(inputs: dict[str, Any]) -> dict[str, Any]:
         results = infer({port["tensor"]: _encode(inputs[name], port) for name, port in runtime["inputs"].items()})
-        return {name: _decode(results, port).astype(port["as"]) for name, port in runtime["outputs"].items()}
+        return {name: _decode(results, port).astype(port["as"], copy=False) for name, port in outputs}
 
     return convert
 
@@ -102,23 +103,35 @@ def around(infer: Infer, runtime: FileInterface) -> Infer:
 def _encode(values: Any, port: FileTensor) -> Any:
     if port["scale"] is not None:
         limits = np.iinfo(port["dtype"])
-        values = np.clip(np.rint(values / np.float32(port["scale"])) + port["zero_point"], limits.min, limits.max)
+        values = np.asarray(values / np.float32(port["scale"]))
+        np.rint(values, out=values)  # in place, as fresh memory would cost more than the arithmetic
+        values += port["zero_point"]
+        values.clip(limits.min, limits.max, out=values)
     return np.ascontiguousarray(values.astype(port["dtype"]).transpose(port["axes"]))
 
 
 def _decode(results: dict[str, Any], port: dict[str, Any]) -> Any:
-    """One tensor of the file, dequantised, or else one step applied to the values that it lists under "of"."""
-    if "of" in port:
-        parts = [_decode(results, part) for part in port["of"]]
-        if "concatenate" in port:
-            return np.concatenate(parts, port["concatenate"])
-        if "slice" in port:
-            return parts[0][tuple(slice(*bounds) for bounds in port["slice"])]
-        return parts[0].reshape(port["reshape"]) if "reshape" in port else parts[0].transpose(port["transpose"])
-    values = results[port["tensor"]].reshape(port["shape"]).transpose(np.argsort(port["axes"]))
+    if "parts" not in port:
+        return _real(results[port["tensor"]].reshape(port["shape"]).transpose(np.argsort(port["axes"])), port)
+    whole = np.empty(port["shape"], np.float32)
+    for part in port["parts"]:
+        values = _strided(results[part["tensor"]], part["sizes"], part["read"], part["read_strides"])
+        _strided(whole, part["sizes"], part["write"], part["write_strides"])[...] = _real(values, part)
+    return whole
+
+
+def _strided(values: Any, sizes: list[int], offset: int, strides: list[int]) -> Any:
+    width = values.itemsize
+    return np.ndarray(sizes, values.dtype, values, offset * width, [stride * width for stride in strides])
+
+
+def _real(values: Any, port: dict[str, Any]) -> Any:
     if port["scale"] is None:
         return values
-    return (values.astype(np.float32, order="C") - port["zero_point"]) * np.float32(port["scale"])
+    real = values.astype(np.float32, order="C")
+    real -= port["zero_point"]
+    real *= np.float32(port["scale"])
+    return real
 
 
 def on_litert(

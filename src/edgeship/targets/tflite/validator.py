@@ -100,8 +100,8 @@ def _structure(model: Any) -> Iterator[str]:
         yield "two tensors share a name"
     if any(code.deprecatedBuiltinCode != min(code.builtinCode, 127) for code in model.operatorCodes or ()):
         yield "an operator's two codes disagree"
-    if any(graph.tensors[index].type not in (INT8, INT16, INT32) for index in (*graph.inputs, *graph.outputs)):
-        yield "an input or output is not an integer tensor"
+    if any(graph.tensors[index].type not in (INT8, INT16, INT32) for index in graph.inputs):
+        yield "an input is not an integer tensor"
     for tensor in graph.tensors:
         if tensor.type in (INT8, INT16) and not tensor.buffer and _quant(tensor) is None:
             yield f"'{tensor.name.decode()}' does not have one scale"

@@ -100,7 +100,7 @@ def lower(model: ir.Model, capabilities: Capabilities) -> Lowered:
 
     inputs: dict[Tensor, str] = {}
     outputs: dict[Tensor, str] = {}
-    output_ports = {str(value.name): ports.expose_output(value, views, outputs) for value in model.graph.outputs}
+    output_ports = ports.expose_outputs(model.graph, views, outputs, capabilities)
     tensors = topological_order(list(outputs))
     # Some runtimes drop an input that nothing reads, and then cannot be given it.
     used = [value for value in model.graph.inputs if views[value].tensor in tensors]

@@ -7,14 +7,15 @@ from typing import Literal, TypedDict
 import onnx_ir as ir
 
 from edgeship.errors import UserError
-from edgeship.graph.ir.nodes import attribute, is_weight, shape
+from edgeship.graph.ir.nodes import shape
 from edgeship.graph.ir.qdq import QuantParams
-from edgeship.targets.tflite.writer.layers import indices, movement
+from edgeship.targets.tflite.writer import joining
+from edgeship.targets.tflite.writer.capabilities import Capabilities, Capability
+from edgeship.targets.tflite.writer.layers import indices
 from edgeship.targets.tflite.writer.layout import NHWC, View, input_order
 from edgeship.targets.tflite.writer.qdq import REQUANTISE, quant_after
 from edgeship.targets.tflite.writer.tensors import MAX_RANK, Tensor, before_reshape, copied
 
-RELABELLING = (*movement.LOWERED_AS_RESHAPE, "Transpose")
 RAW_PIXELS = {ir.DataType.UINT8: QuantParams(1.0, -128), ir.DataType.INT8: QuantParams(1.0, 0)}
 
 
@@ -30,20 +31,10 @@ class FileTensor(TypedDict):
     zero_point: int | None
 
 
-class RunnerStep(TypedDict, total=False):
-    """An operation that the runner applies in float to the values `of`. Exactly one of the other keys is present."""
-
-    of: list[FileTensor | RunnerStep]
-    concatenate: int
-    reshape: list[int]
-    transpose: list[int]
-    slice: list[list[int | None]]  # start, stop and step for each axis
-
-
 class FileInterface(TypedDict):
     """The source model's inputs and outputs by name."""
 
-    outputs: dict[str, dict[str, object]]  # a FileTensor or a RunnerStep, with the source model's type under "as"
+    outputs: dict[str, dict[str, object]]  # a FileTensor, or "shape" and "parts"; "as" is the source model's type
     inputs: dict[str, FileTensor]
 
 
@@ -65,7 +56,7 @@ def _first_quant(value: ir.Value) -> QuantParams | None:
     if quant := quant_after(value):
         return quant
     for node in value.consumers():
-        if node.op_type in RELABELLING and (quant := _first_quant(node.outputs[0])):
+        if node.op_type in joining.RELABELLING and (quant := _first_quant(node.outputs[0])):
             return quant
     return None
 
@@ -73,8 +64,9 @@ def _first_quant(value: ir.Value) -> QuantParams | None:
 def expose(view: View, ports: dict[Tensor, str], role: Literal["input", "output"]) -> FileTensor:
     """Adds the view's tensor to `ports`, the file's inputs or outputs, and describes it."""
     x = view.tensor
+    stored = before_reshape(x) if len(x.shape) > MAX_RANK and before_reshape(x).op else x
     return {
-        "tensor": ports.setdefault(x, f"{role}_{len(ports)}"),
+        "tensor": ports.setdefault(stored, f"{role}_{len(ports)}"),
         "shape": list(x.shape),
         "dtype": x.dtype,
         "layout": _layout(view),
@@ -90,50 +82,34 @@ def _layout(view: View) -> Literal["NHWC", "source", "permuted"]:
     return "source" if view == View.plain(view.tensor) else "permuted"
 
 
-def expose_output(value: ir.Value, views: dict[ir.Value, View], ports: dict[Tensor, str]) -> dict[str, object]:
-    """Adds to `ports` the tensors that hold an output of the source model, and says how the runner gets it."""
+def expose_outputs(
+    graph: ir.Graph, views: dict[ir.Value, View], ports: dict[Tensor, str], capabilities: Capabilities
+) -> dict[str, dict[str, object]]:
+    """Adds to `ports` the tensors that hold the source model's outputs, and describes each of those by its name."""
+    in_float: dict[ir.Value, View] = {}
+
+    def described(value: ir.Value) -> dict[str, object]:
+        if value not in views:
+            raise UserError(f"Output '{value.name}' is a constant", "Leave it out with model.outputs.")
+        if not joining.is_joined(value):
+            return {**_output(views[value], ports)}
+        if capabilities.has(Capability.FLOAT):
+            return {**_output(View.plain(joining.in_float(value, views, in_float).stored()), ports)}
+        parts = [{**_output(view, ports), **copy} for view, copy in joining.copies(value, views)]
+        for part in parts:
+            del part["layout"], part["axes"]  # the strides say that
+        return {"shape": list(shape(value)), "parts": parts}
+
+    return {str(value.name): described(value) | {"as": _type_name(value)} for value in graph.outputs}
+
+
+def _type_name(value: ir.Value) -> str:
     assert value.dtype is not None
-    return {**_recipe(value, views, ports), "as": value.dtype.numpy().name}
+    return value.dtype.numpy().name
 
 
-def _is_joined_in_float(value: ir.Value | None) -> bool:
-    """Whether the value is an unquantised Concat of computed parts, or is only rearranged or cut from one."""
-    while value is not None and (node := value.producer()):
-        if node.op_type not in (*RELABELLING, "Slice", "Split"):
-            in_float = node.op_type == "Concat" and value.dtype == ir.DataType.FLOAT
-            return in_float and not any(map(is_weight, node.inputs))
-        value = node.inputs[0]
-    return False
-
-
-def _recipe(value: ir.Value, views: dict[ir.Value, View], ports: dict[Tensor, str]) -> FileTensor | RunnerStep:
-    """One tensor of the file or, where parts keep scales of their own, the steps by which the runner joins them."""
-    node = value.producer()
-    if node and _is_joined_in_float(value):
-        sources = node.inputs if node.op_type == "Concat" else node.inputs[:1]
-        step = _runner_step(node, value)
-        step["of"] = [_recipe(source, views, ports) for source in sources if source is not None]
-        return step
-    if value not in views:
-        raise UserError(f"Output '{value.name}' is a constant", "Leave it out with model.outputs.")
-    view = views[value]
-    if view.tensor.op is None:  # an input that is only relabelled; a tensor cannot have both names
-        view = view.holding(copied(view.tensor, view.tensor.shape))
-    source = before_reshape(view.tensor)
-    if len(view.order) > MAX_RANK and source is not view.tensor:
-        stored = RunnerStep(reshape=list(view.tensor.shape), of=[expose(View.plain(source), ports, "output")])
-        return RunnerStep(transpose=[view.place(axis) for axis in range(len(view.order))], of=[stored])
+def _output(view: View, ports: dict[Tensor, str]) -> FileTensor:
+    x = view.tensor
+    if x.op is None:  # an input that is only relabelled; a tensor cannot have both names
+        view = view.holding(x.derived.setdefault("output", copied(x, x.shape)))
     return expose(view, ports, "output")
-
-
-def _runner_step(node: ir.Node, value: ir.Value) -> RunnerStep:
-    match node.op_type:
-        case "Concat":
-            return {"concatenate": attribute(node, "axis")}
-        case "Transpose":
-            return {"transpose": attribute(node, "perm")}
-        case "Slice" | "Split":
-            ranges = movement.cuts(node)[node.outputs.index(value)]
-            full = [ranges.get(axis, range(size)) for axis, size in enumerate(shape(value))]
-            return {"slice": [[kept.start, None if kept.stop < 0 else kept.stop, kept.step] for kept in full]}
-    return {"reshape": list(shape(value))}
