@@ -14,6 +14,9 @@ SHARED_CODE = (
     "detector_builds",
     "gate_builds",
     "quantizing_once",
+    "nine_models",
+    "npu_recipes",
+    "npus_in_tensorflow",
     "npus_in_toolkit",
 )
 

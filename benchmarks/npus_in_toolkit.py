@@ -1,4 +1,4 @@
-"""The part of npus.py that runs in the interpreter that has rknn-toolkit2."""
+"""The part of npus.py that runs beside rknn-toolkit2: from float.onnx and two sets of frames to outputs.npy."""
 
 from pathlib import Path
 
@@ -6,26 +6,16 @@ import numpy as np
 
 from edgeship.targets.rockchip import runner, tasks
 
-SOC = "rk3588"
 
-
-def ours():
-    return simulated(tasks.build(SOC, "ours.onnx", verbose=False))
-
-
-def its_own_recipe():
-    """The toolkit's defaults."""
+def rockchips_recipe(soc):
+    """The toolkit's defaults. It cannot simulate a file that it has saved, so it quantises and runs in one go."""
     frames = np.load("calibration.npy")
     for index, frame in enumerate(frames):
         np.save(f"frame_{index}.npy", frame[None])
     Path("dataset.txt").write_text("".join(f"frame_{index}.npy\n" for index in range(len(frames))))
     toolkit = tasks.new_toolkit()
-    toolkit.config(target_platform=SOC)
+    toolkit.config(target_platform=soc)
     tasks.succeed("load_onnx", toolkit.load_onnx("float.onnx"))
     tasks.succeed("build", toolkit.build(do_quantization=True, dataset="dataset.txt"))
-    return simulated(toolkit)
-
-
-def simulated(toolkit):
     tasks.succeed("init_runtime", toolkit.init_runtime())
-    return [runner.infer(toolkit, [frame[None]])[0].ravel().tolist() for frame in np.load("scored.npy")]
+    np.save("outputs.npy", [runner.infer(toolkit, [frame[None]])[0] for frame in np.load("scored.npy")])
