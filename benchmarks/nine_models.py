@@ -1,4 +1,4 @@
-"""The nine models that go through every NPU's compiler: their frames, their builds, and the scoring of their outputs."""
+"""The nine models that go through every NPU's compiler: their frames, their builds and their scores."""
 
 import argparse
 import contextlib
@@ -100,7 +100,7 @@ class Subject:
         return run
 
     def sqnr_db(self, expected: np.ndarray, got: np.ndarray) -> float:
-        """Of a detector, that of its boxes or of its scores, whichever is lower: the boxes' figures dwarf the others."""
+        """Of a detector, that of its boxes or of its scores, whichever is lower, as the boxes dwarf the scores."""
         parts = (np.s_[..., :4], np.s_[..., 4:]) if self.name in DETECTORS else (np.s_[...],)
         error = got.reshape(expected.shape) - expected
         return min(float(10 * np.log10(np.sum(expected[part] ** 2) / np.sum(error[part] ** 2))) for part in parts)

@@ -12,14 +12,14 @@ from onnxruntime.quantization.execution_providers.qnn import get_qnn_qdq_config,
 import npus_in_tensorflow
 import npus_in_toolkit
 from edgeship.graph.runtime import session
+from edgeship.targets.ethos.micro import on_micro
 from edgeship.targets.qualcomm import runner
 from edgeship.targets.qualcomm.target import Qualcomm
 from edgeship.targets.rockchip import backend as rockchip
 from edgeship.targets.rockchip.target import Rockchip
-from edgeship.targets.toolchain.workspace import workspace
-from edgeship.targets.toolchain.interpreter import Interpreter
-from edgeship.targets.ethos.micro import on_micro
 from edgeship.targets.tflite.validator import read_model
+from edgeship.targets.toolchain.interpreter import Interpreter
+from edgeship.targets.toolchain.workspace import workspace
 from measure import peer
 from nine_models import Subject
 
@@ -46,7 +46,9 @@ def in_float32(subject: Subject) -> Path:
         constants = [item.t for node in model.graph.node for item in node.attribute if item.HasField("t")]
         for tensor in (*model.graph.initializer, *constants):
             if tensor.data_type == onnx.TensorProto.FLOAT16:
-                tensor.CopyFrom(onnx.numpy_helper.from_array(onnx.numpy_helper.to_array(tensor).astype("f4"), tensor.name))
+                tensor.CopyFrom(
+                    onnx.numpy_helper.from_array(onnx.numpy_helper.to_array(tensor).astype("f4"), tensor.name)
+                )
         for value in (*model.graph.input, *model.graph.output):
             value.type.tensor_type.elem_type = onnx.TensorProto.FLOAT
         del model.graph.value_info[:]
@@ -62,7 +64,10 @@ def qualcomms(subject: Subject, frames: np.ndarray, activations: str = "QUInt8")
             prepared, result = work.folder / "prepared.onnx", work.folder / "result.onnx"
             given = prepared if qnn_preprocess_model(source, prepared) else shutil.copyfile(source, prepared)
             reader = Reader(session(source).get_inputs()[0].name, np.load(subject.calibration))
-            types = {"activation_type": quantization.QuantType[activations], "weight_type": quantization.QuantType.QInt8}
+            types = {
+                "activation_type": quantization.QuantType[activations],
+                "weight_type": quantization.QuantType.QInt8,
+            }
             quantization.quantize(given, result, get_qnn_qdq_config(given, reader, per_channel=True, **types))
             shutil.move(result, file)
     options = runner.session_options(Qualcomm("qualcomm").provider_options())

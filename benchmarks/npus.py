@@ -27,7 +27,14 @@ from npu_recipes import in_float32, outputs_of
 
 TOOLKIT = Path.home() / f".cache/edgeship-tests/rknn-{toolkit.VERSION}/bin/python"
 TARGETS = ("qualcomm", "rk3588", "ethos_u55")
-FRAMES = {"mobilenetv3_small": 100, "mobilenetv2": 16, "efficientnet_b0": 16, "resnet18": 8, "resnet50": 8, "deit_tiny": 8}
+FRAMES = {
+    "mobilenetv3_small": 100,
+    "mobilenetv2": 16,
+    "efficientnet_b0": 16,
+    "resnet18": 8,
+    "resnet50": 8,
+    "deit_tiny": 8,
+}
 FEWEST = 4  # for the others, whose one frame gives tens of thousands of values
 HEADER = ["Model", "Frames", "MACs on the NPU", "Our QDQ model", "edgeship", "The vendor's recipe", "Ahead by"]
 

@@ -1,6 +1,6 @@
 """The part of npus.py that runs beside TensorFlow: from float.onnx and calibration.npy to int8.tflite.
 
-onnx2tf writes the float TFLite file. What follows are the calls by which TFLiteConverter makes a full-integer model of one.
+onnx2tf writes the float TFLite file. Then come the calls by which TFLiteConverter makes a full-integer model of one.
 """
 
 from pathlib import Path

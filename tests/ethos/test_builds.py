@@ -77,6 +77,19 @@ def test_the_layers_cycles_add_up_and_follow_the_chip(build):
     assert cycles["Conv0"] > 0 and cycles['a,"b"]]>\n<c>'] > 0 and cycles["Relu1"] == 0
 
 
+def test_scales_that_the_npu_does_not_get_are_named(build, vela, monkeypatch):
+    built, _ = build(BULGING)
+    assert "The compiler kept our scales for all 2 layers with weights." in built.findings
+
+    def with_another_scale(file, options, time_limit):
+        *_, last = written_operators(read_model(file))
+        ours = last.inputs[1].quantization.scale[:1]
+        return vela(file.replace(ours.tobytes(), (ours * np.float32(128 / 127)).tobytes()), options)
+
+    monkeypatch.setattr(backend, "run_vela", with_another_scale)
+    assert "for 1 of 2 layers with weights. It merged or changed those of Conv2." in build(BULGING)[0].findings[-1]
+
+
 def test_a_layer_on_the_cpu_is_named_and_no_time_is_claimed(build):
     built, job = build(CASES["arg max of 128"])
     (refused,) = built.offload["refused"]

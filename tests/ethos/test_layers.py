@@ -12,6 +12,7 @@ from edgeship.results.quantization import qdq_file
 from edgeship.targets.ethos import backend
 from edgeship.targets.ethos.compiler import answer_of, vela_input
 from edgeship.targets.ethos.forms import FOR_MICRO, FOR_VELA
+from edgeship.targets.ethos.scales import kept_by_node
 from edgeship.targets.ethos.target import Ethos
 from edgeship.targets.tflite import runner
 from edgeship.targets.tflite.backend import write
@@ -45,6 +46,8 @@ def verdict(model, target, vela):
     given, options = vela_input(model), target.vela_options()
     answer = answer_of(given, options, vela(given.file, options))
     assert answer.crash is None
+    kept = kept_by_node(given, answer.output.multipliers)
+    assert [node for node, is_kept in kept.items() if not is_kept and node not in answer.refused] == []
     return answer
 
 

@@ -4,6 +4,7 @@ import onnx_ir as ir
 import pytest
 
 from edgeship.targets.qualcomm.target import Qualcomm
+from edgeship.targets.rockchip import handover
 from edgeship.targets.rockchip.target import Rockchip
 from support.npu_cases import CASES
 from support.npus import need_qualcomm, rockchip_python, trials, with_16_bits
@@ -18,6 +19,7 @@ NO_ROCKCHIP_FORM = {
     *("arg max", "arg max of scores", "arg min", "log softmax", "lrn", "Pow of 1.5"),
     *("Div", "Erf", "Exp", "Sqrt", "Log", "Reciprocal", "Sin", "Cos", "Atan", "Softsign"),
 }
+OTHER_WEIGHTS_ON_ROCKCHIP = {"conv 3d", "conv wide kernel", "matmul constant batches"}
 UNFORESEEN_ON_ROCKCHIP = {"deconv beyond"}  # the compiler pads its input on the CPU, even after our rewrite
 
 
@@ -73,6 +75,15 @@ def test_all_that_we_accept_for_rockchip_computes_on_the_npu_and_matches(tmp_pat
     assert {name for name, trial in found.items() if trial.foreseen} == NO_ROCKCHIP_FORM
     on_cpu = {name for name, trial in found.items() if computes_on_the_cpu(trial)}
     assert on_cpu == NO_ROCKCHIP_FORM | UNFORESEEN_ON_ROCKCHIP
+    changed = {name for name, trial in found.items() if not all(trial.answer.weights_kept.values())}
+    assert changed == OTHER_WEIGHTS_ON_ROCKCHIP
+
+
+def test_weights_that_rockchips_compiler_rounds_again_are_noticed(tmp_path, monkeypatch):
+    monkeypatch.setattr(handover, "_shift_weights", lambda node: None)
+    cases = {name: CASES[name] for name in ("conv same", "depthwise", "gemm")}
+    found = trials(Rockchip("rk3588", python=rockchip_python()), cases, tmp_path, rewritten=True)
+    assert [list(trial.answer.weights_kept.values()) for trial in found.values()] == [[False]] * 3
 
 
 def test_all_that_we_refuse_for_rockchip_is_left_on_the_cpu_or_crashes(tmp_path):

@@ -36,10 +36,12 @@ def test_the_context_binary_is_evaluated_and_deployed_on_the_emulator(tmp_path):
 @pytest.mark.parametrize("pixels", ["model.fold_preprocess=false", "model.fold_preprocess=true"])
 def test_the_rknn_is_built_and_evaluated_on_the_simulator(tmp_path, pixels):
     project = Project(tmp_path / "project")
-    summary = summary_of(project, "target=rk3576", f"target.python={rockchip_python()}", pixels)
+    summary = summary_of(project, "target=rk3576", f"target.python={rockchip_python()}", "target.cores=[1]", pixels)
     assert summary["evaluation"]["ran_on"] == "rknn_simulator" and summary["evaluation"]["verdict"] == "passed"
     assert summary["offload"]["macs_share"] == 1 and "kept our scales for all" in json.dumps(summary)
     assert (project / "out/bundle/model.rknn").read_bytes().startswith(b"RKNN")
+    assert "kept our integer weights for all" in json.dumps(summary)
+    assert json.loads((project / "out/bundle/manifest.json").read_text())["runtime"]["core_mask"] == 2
 
 
 def built_unawares(target, name, folder):

@@ -47,6 +47,8 @@ def test_a_soc_or_an_htp_is_named_as_users_type_it(keys, options):
         (lambda: Qualcomm("qualcomm", soc="sm8550", htp="75"), "has HTP v73"),
         (lambda: Qualcomm("qualcomm", vtcm_mb=0), "vtcm_mb"),
         (lambda: Rockchip("rk3399"), "rk3588, rk3576"),
+        (lambda: Rockchip("rk3588", cores=[1, 2]), r"or \[0,1\] or \[0,1,2\]"),
+        (lambda: Rockchip("rk3566", cores=[1]), r"Set it to \[0\]"),
         (lambda: Rockchip("rk3588", deny=["Conv"]), "places every layer itself"),
         (lambda: Rockchip("rk3588", python="nowhere/python").build_key(), "is no program.*--no-deps rknn-toolkit2"),
         (lambda: Rockchip("rk3588", python=sys.executable).build_key(), "does not have rknn-toolkit2.*venv"),

@@ -38,14 +38,24 @@ def rockchip_python():
     return str(_rockchip_folder() / "bin/python")
 
 
+def rockchips_board_package():
+    """The folder that holds rknn-toolkit-lite2, which is built only for arm64."""
+    if not (_rockchip_folder() / "lite").exists():
+        unavailable("rknn-toolkit-lite2 is not installed; `make vendor-tools` installs it")
+    return _rockchip_folder() / "lite"
+
+
 def install_rockchip():
-    """By the very commands that `edgeship doctor` prints."""
+    """The toolkit comes by the very commands that `edgeship doctor` prints."""
     folder = _rockchip_folder()
     CACHE.mkdir(parents=True, exist_ok=True)
     with FileLock(CACHE / "rknn.lock"):
         if not (folder / "installed").exists():
             shell(CACHE, "sh", "-c", " && ".join(toolkit.install_commands(folder.name)))
             (folder / "installed").touch()
+        if not (folder / "lite").exists():
+            for_boards = ["--platform=manylinux2014_aarch64", "--no-deps", f"rknn-toolkit-lite2=={toolkit.VERSION}"]
+            shell(folder, "bin/pip", "install", "--target=lite", *for_boards)
 
 
 def _rockchip_folder():

@@ -17,8 +17,10 @@ from edgeship.targets.base import Build, Built
 from edgeship.targets.ethos import constraints, firmware
 from edgeship.targets.ethos.compiler import VelaAnswer, answer_of, vela_input, within_budget
 from edgeship.targets.ethos.forms import BEFORE_VELA, FOR_MICRO, MICRO
+from edgeship.targets.ethos.scales import kept_by_node
 from edgeship.targets.ethos.settings import EthosSettings
 from edgeship.targets.ethos.vela import VelaOutput, run_vela
+from edgeship.targets.last_word.scales import kept_finding
 from edgeship.targets.last_word.settling import settle
 from edgeship.targets.tflite.backend import TFLiteSettings, require_int8, write
 from edgeship.targets.tflite.litert.releases import oldest_release
@@ -58,7 +60,7 @@ def build(job: Build, settings: EthosSettings) -> Built:
         estimate = Estimate(cycles=output.cycles, latency_ms=round(1000 * output.seconds, 4), **estimate)
     offload = settled.offload.copy()
     offload["subgraphs"] = subgraphs
-    findings = [*settled.findings, *_findings(answer, output, layers)]
+    findings = [*settled.findings, *_findings(answer, output, layers, settled.owners)]
     return Built(runtime, left_behind=MICRO, findings=findings, offload=offload, layers=layers, estimate=estimate)
 
 
@@ -130,13 +132,18 @@ def _write_bundle(
     }
 
 
-def _findings(answer: VelaAnswer, output: VelaOutput, layers: list[LayerPlacement]) -> list[str]:
+def _findings(
+    answer: VelaAnswer, output: VelaOutput, layers: list[LayerPlacement], owners: Mapping[str, str]
+) -> list[str]:
     options = answer.options
     findings = [
         f"The estimates are Vela's, for {options.accelerator} at {output.clock_mhz:g} MHz in the system "
         f"{options.system_config} with {options.memory_mode}.",
         MEASURED_BEFORE,
     ]
+    kept = kept_by_node(answer.given, output.multipliers)
+    if on_npu := {node: is_kept for node, is_kept in kept.items() if node not in answer.refused}:
+        findings.append(kept_finding("scales", "layers with weights", on_npu, owners))
     if options.strategy == "Size":
         findings.append("To fit target.sram_kb, Vela scheduled the model for size and not for speed.")
     if on_cpu := [f"'{layer['node']}'" for layer in layers if layer["runs_on"] == "cpu"]:

@@ -9,6 +9,7 @@ from pathlib import Path
 from xml.etree import ElementTree
 
 from edgeship.errors import UserError
+from edgeship.targets.ethos.scales import TENSOR_LINE, multipliers_in
 from edgeship.targets.ethos.settings import VelaOptions
 from edgeship.targets.last_word.limits import check_limits
 from edgeship.targets.toolchain import process
@@ -41,6 +42,7 @@ class VelaOutput:
     clock_mhz: float
     working_sram_kb: float
     constants_in_sram_kb: float  # only in the mode that has no other memory
+    multipliers: set[float]  # by which the NPU turns sums into results
 
     @property
     def sram_kb(self) -> float:
@@ -57,7 +59,7 @@ class VelaRun:
 def arguments(options: VelaOptions) -> list[str]:
     """Vela's command line, for a folder that holds its input."""
     # Not --show-cpu-operations, which fails on a step with no source, as an ARG_MAX has on the U55.
-    line = [SOURCE, "--output-dir", ".", "--enable-debug-db", "--config", "Arm/vela.ini"]
+    line = [SOURCE, "--output-dir", ".", "--enable-debug-db", "--verbose-quantization", "--config", "Arm/vela.ini"]
     line += ["--accelerator-config", options.accelerator, f"--system-config={options.system_config}"]
     line += ["--memory-mode", options.memory_mode, "--optimise", options.strategy]
     if options.own_config is not None:
@@ -86,7 +88,7 @@ def run_vela(file: bytes, options: VelaOptions, time_limit: float) -> VelaRun:
                 "Check target.system_config, target.memory_mode and target.vela_config.",
             )
         output = read_output(work.folder, log) if ending.code == 0 else None
-        return VelaRun(output, log, work.last_words().removeprefix("edgeship: "))
+        return VelaRun(output, TENSOR_LINE.sub("", log), work.last_words().removeprefix("edgeship: "))
 
 
 def read_output(folder: Path, log: str) -> VelaOutput:
@@ -100,6 +102,7 @@ def read_output(folder: Path, log: str) -> VelaOutput:
         clock_mhz=float(summary["core_clock"]) / 1e6,
         working_sram_kb=float(summary["sram_memory_used"]),
         constants_in_sram_kb=float(summary["on_chip_flash_memory_used"]),
+        multipliers=multipliers_in(log),
     )
 
 

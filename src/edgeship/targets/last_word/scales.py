@@ -1,6 +1,6 @@
 """Checking that a compiler kept our scales. One that chooses its own throws away the calibration."""
 
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Mapping
 
 import numpy as np
 import onnx_ir as ir
@@ -29,14 +29,18 @@ def scales_finding(
         stored = constant_dequantizer(node.inputs[1]) if weights and node.op_type in WEIGHTED else None
         if stored and (operands := qdq_operands(stored)):
             sets[str(node.name)] = operands.scale.ravel().tolist()
-    lost = [name for name, scales in sets.items() if not all(map(is_kept, scales))]
-    what = "activations and weights" if weights else "activations"
+    kept = {name: all(map(is_kept, scales)) for name, scales in sets.items()}
+    return kept_finding("scales", "activations and weights" if weights else "activations", kept, owners(graph, layers))
+
+
+def kept_finding(what: str, of: str, kept: Mapping[str, bool], layer_of: Mapping[str, str]) -> str:
+    """A sentence on how many nodes have `what` as we gave it, which names the layers of the others."""
+    lost = [name for name, is_kept in kept.items() if not is_kept]
     if not lost:
-        return f"The compiler kept our scales for all {len(sets)} {what}."
-    owner = owners(graph, layers)
-    names = list(dict.fromkeys(owner.get(name, name) for name in lost))
+        return f"The compiler kept our {what} for all {len(kept)} {of}."
+    names = list(dict.fromkeys(layer_of.get(name, name) for name in lost))
     more = f" and {len(names) - 5} more" if len(names) > 5 else ""
     return (
-        f"The compiler kept our scales for {len(sets) - len(lost)} of {len(sets)} {what}. "
+        f"The compiler kept our {what} for {len(kept) - len(lost)} of {len(kept)} {of}. "
         f"It merged or changed those of {', '.join(names[:5])}{more}."
     )

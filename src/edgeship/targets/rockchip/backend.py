@@ -1,11 +1,9 @@
 """Building a .rknn where Rockchip's toolkit is at hand, and running the model on its simulator."""
 
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from functools import partial
 from pathlib import Path
-
-import numpy as np
 
 from edgeship import cores
 from edgeship.errors import UserError
@@ -15,11 +13,12 @@ from edgeship.quantize.qdq.prequantised import is_quantised
 from edgeship.results.bundle import MANIFEST
 from edgeship.results.quantization import qdq_file
 from edgeship.targets.base import Build, Built
-from edgeship.targets.last_word.scales import scales_finding
+from edgeship.targets.last_word.scales import kept_finding, scales_finding
 from edgeship.targets.last_word.settling import Settled, settle
 from edgeship.targets.rockchip import runner, tasks, toolkit
 from edgeship.targets.rockchip.compiler import RknnAnswer, compile_model
 from edgeship.targets.rockchip.handover import hand_over
+from edgeship.targets.rockchip.kept import stored_in
 from edgeship.targets.rockchip.settings import RockchipSettings
 from edgeship.targets.simulation.pool import Simulator, simulate
 from edgeship.targets.toolchain.interpreter import Interpreter
@@ -34,7 +33,7 @@ CORES_FOR_A_SIMULATOR = 4  # each has threads of its own, and must first build t
 
 def build(target: RockchipSettings, job: Build) -> Built:
     (job.bundle / HANDOVER).mkdir()
-    runtime = target.runtime_wanted() | {"model": tasks.MODEL, "source": SOURCE}
+    runtime = target.runtime_wanted() | {"model": tasks.MODEL, "source": SOURCE, "core_mask": target.core_mask()}
     if target.python is None:
         save(hand_over(load(qdq_file(job.quantized))), job.bundle / SOURCE)
         remaining = (
@@ -64,6 +63,8 @@ def _findings(settled: Settled[RknnAnswer]) -> Iterator[str]:
     if is_quantised(settled.model.graph):
         layers = [layer["node"] for layer in settled.layers]
         yield scales_finding(settled.model.graph, stored_in(answer.compiled), layers, weights=False)
+        if answer.weights_kept:
+            yield kept_finding("integer weights", "layers", answer.weights_kept, settled.owners)
         if in_float := list(dict.fromkeys(settled.owners[node] for node in answer.in_float if node in settled.owners)):
             yield f"{len(in_float)} layer(s) run on the NPU in float16, such as {', '.join(in_float[:5])}."
     else:
@@ -74,12 +75,6 @@ def _findings(settled: Settled[RknnAnswer]) -> Iterator[str]:
     if answer.rules_off:
         yield f"The toolkit's rules that failed, or need PyTorch, were left out: {', '.join(answer.rules_off)}."
     yield "Accuracy is measured on Rockchip's simulator, which runs the toolkit's graph and not the .rknn itself."
-
-
-def stored_in(compiled: bytes) -> Callable[[float], bool]:
-    """Whether the file that ships holds a scale, but for its last bits. The toolkit has no call that lists them."""
-    nearby = np.array([0, 1, -1, 2, -2], np.int32)
-    return lambda scale: any(bits.tobytes() in compiled for bits in np.float32(scale).view(np.int32) + nearby)
 
 
 def run_simulator(target: RockchipSettings, bundle: Path, frames: Iterable[Feed]) -> Iterator[Feed]:

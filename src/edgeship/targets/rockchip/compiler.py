@@ -12,6 +12,7 @@ from edgeship.targets.last_word.limits import check_limits
 from edgeship.targets.last_word.names import PlainNames
 from edgeship.targets.rockchip import runner, tasks
 from edgeship.targets.rockchip.handover import hand_over
+from edgeship.targets.rockchip.kept import weights_kept
 from edgeship.targets.toolchain.interpreter import Interpreter
 from edgeship.targets.toolchain.workspace import Workspace, workspace
 
@@ -31,6 +32,7 @@ class RknnAnswer(CompilerAnswer):
     inputs: list[str] = field(default_factory=list)  # those that the compiled model takes, in order
     in_float: list[str] = field(default_factory=list)  # nodes that run on the NPU in float16
     added_on_cpu: list[str] = field(default_factory=list)  # the operator of each step that is no node of the model
+    weights_kept: dict[str, bool] = field(default_factory=dict)  # by node: whether the file has its integers
     rules_off: list[str] = field(default_factory=list)  # the toolkit's optimisations that raised
 
 
@@ -65,13 +67,16 @@ def read_answer(work: Workspace, model: ir.Model, plain: PlainNames, finished: b
             added.append(op)
         else:
             refused[node] = f"that it runs {op} on the {place}"
+    compiled = (work.folder / tasks.MODEL).read_bytes()
+    kept = weights_kept(plain.model.graph, compiled, printed)
     return RknnAnswer(
         refused,
         log=log,
         source=(work.folder / tasks.SOURCE).read_bytes(),
-        compiled=(work.folder / tasks.MODEL).read_bytes(),
+        compiled=compiled,
         inputs=[str(value.name) for value in plain.model.graph.inputs],
         in_float=in_float,
         added_on_cpu=added,
+        weights_kept={plain.original(name) or name: is_kept for name, is_kept in kept.items()},
         rules_off=tasks.ADVICE.findall(printed),
     )

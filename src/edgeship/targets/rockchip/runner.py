@@ -46,8 +46,11 @@ def load(bundle: Path, manifest: dict[str, Any]) -> Callable[[dict[str, Any]], d
     runtime = RKNNLite()
     if runtime.load_rknn(str(Path(bundle) / manifest["runtime"]["model"])) != 0:
         raise RuntimeError("Rockchip's runtime cannot read the model")
-    if runtime.init_runtime() != 0:
-        raise RuntimeError("Rockchip's runtime cannot start; librknnrt.so or the NPU's driver may be too old")
+    if runtime.init_runtime(core_mask=manifest["runtime"]["core_mask"]) != 0:
+        raise RuntimeError(
+            "Rockchip's runtime cannot start. It needs /usr/lib/librknnrt.so, which pip does not install; "
+            "that or the NPU's driver may be missing or too old"
+        )
 
     def run(inputs: dict[str, Any]) -> dict[str, Any]:
         outputs = infer(runtime, [inputs[name] for name in manifest["runtime"]["inputs"]])

@@ -11,17 +11,27 @@ from edgeship.targets.base import Target
 if TYPE_CHECKING:
     from edgeship.graph.partition.constraints import Profile
 
-SOCS = ("rk3588", "rk3576", "rk3566")
+# The sets of its NPU's cores on which Rockchip's runtime can run one model.
+CORES = {
+    "rk3588": ([0], [1], [2], [0, 1], [0, 1, 2]),
+    "rk3576": ([0], [1], [0, 1]),
+    "rk3566": ([0],),
+}
+SOCS = tuple(CORES)
 
 
 @dataclass
 class RockchipSettings(Target):
     python: str | None = field(default=None, metadata={"code": True})  # has rknn-toolkit2; unset, a run is `prepared`
+    cores: list[int] = field(default_factory=list)  # of the NPU; with none, the runtime takes one that is idle
     time_limit: float = 900.0  # seconds, for one compilation or one simulated frame
 
     def __post_init__(self) -> None:
         if self.name not in SOCS:
             raise UserError(f"edgeship does not know the Rockchip SoC '{self.name}'", f"Choose {', '.join(SOCS)}.")
+        if self.cores and sorted(self.cores) not in CORES[self.name]:
+            choices = " or ".join(str(cores).replace(" ", "") for cores in CORES[self.name])
+            raise UserError(f"{self.name} cannot run a model on target.cores={self.cores}", f"Set it to {choices}.")
         if not 0 < self.time_limit <= 7 * 86400:
             raise UserError(f"target.time_limit is {self.time_limit}", "Give seconds, above 0 and up to a week.")
         if self.deny:
@@ -34,6 +44,10 @@ class RockchipSettings(Target):
         from edgeship.targets.rockchip.constraints import profile
 
         return profile(self.name)
+
+    def core_mask(self) -> int:
+        """0 leaves the choice to the runtime, and is all that it takes on an NPU with one core."""
+        return sum(1 << core for core in self.cores) if len(CORES[self.name]) > 1 else 0
 
     def runtime_wanted(self) -> dict[str, object]:
         return {"name": "rknn", "soc": self.name}

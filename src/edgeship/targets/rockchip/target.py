@@ -30,7 +30,8 @@ class Rockchip(RockchipSettings):
         return build(self, job)
 
     def build_key(self) -> dict[str, object]:
-        return self.profile_key() | {"toolkit": self.python and toolkit.versions(toolkit.located(self.python))}
+        versions = self.python and toolkit.versions(toolkit.located(self.python))
+        return self.profile_key() | {"toolkit": versions, "core_mask": self.core_mask()}
 
     def quantises_again(self) -> bool:
         return self.rewrites and self.python is not None
