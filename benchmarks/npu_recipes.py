@@ -11,12 +11,14 @@ from onnxruntime.quantization.execution_providers.qnn import get_qnn_qdq_config,
 
 import npus_in_tensorflow
 import npus_in_toolkit
+from edgeship.errors import UserError
 from edgeship.graph.runtime import session
 from edgeship.targets.ethos.micro import on_micro
 from edgeship.targets.qualcomm import runner
 from edgeship.targets.qualcomm.target import Qualcomm
 from edgeship.targets.rockchip import backend as rockchip
 from edgeship.targets.rockchip.target import Rockchip
+from edgeship.targets.tflite.runner import on_litert
 from edgeship.targets.tflite.validator import read_model
 from edgeship.targets.toolchain.interpreter import Interpreter
 from edgeship.targets.toolchain.workspace import workspace
@@ -102,11 +104,15 @@ def tensorflows_file(subject: Subject) -> Path:
 
 def tensorflows(subject: Subject, frames: np.ndarray) -> np.ndarray:
     """On TFLite Micro or, if that lacks one of the file's operators, on LiteRT's reference kernels."""
-    file = tensorflows_file(subject).read_bytes()
-    graph = read_model(file).subgraphs[0]
+    file = tensorflows_file(subject)
+    graph = read_model(file.read_bytes()).subgraphs[0]
     source, result = graph.tensors[graph.inputs[0]], graph.tensors[graph.outputs[0]]
     steps = np.rint(frames.transpose(0, 2, 3, 1) / source.quantization.scale) + source.quantization.zeroPoint
     given = np.ascontiguousarray(steps.clip(-128, 127), np.int8)
-    infer = on_micro(file)
+    try:
+        infer = on_micro(file.read_bytes())
+    except UserError:
+        print(f"TensorFlow's file for {subject.name} runs on LiteRT's reference kernels.")
+        infer = on_litert(file, "BUILTIN_REF")
     got = np.stack([infer({source.name.decode(): frame[None]})[result.name.decode()] for frame in given])
     return (got - result.quantization.zeroPoint).astype(np.float32) * result.quantization.scale

@@ -1,7 +1,6 @@
 """Looking for our scales and integer weights in the .rknn that ships. The toolkit has no call that lists them."""
 
 import re
-import struct
 from collections.abc import Callable, Iterator
 
 import numpy as np
@@ -13,6 +12,8 @@ from edgeship.graph.ir.qdq import constant_dequantizer, qdq_operands
 
 # A row of the log's table of constants, which ends with the size in bytes.
 INT8_CONSTANT = re.compile(r"^D RKNN: \d+ +\w+ +\S+ +INT8 +\([\d,]*\) +\|.* (0x\w+) *$", re.MULTILINE)
+ALIGNMENT = 64
+LARGEST_UNLISTED = 2**20  # a first layer may be padded further than the table says
 PADDING = [0, 255]  # the bytes of the two zero points, with which the compiler fills a layer up to the NPU's sizes
 FAINT = 2.0**-12  # of a layer's largest weight scale. The compiler gives channels far below that a coarser one
 
@@ -43,10 +44,13 @@ def weights_kept(handed_over: ir.Graph, compiled: bytes, log: str) -> dict[str, 
 
 
 def _constants(compiled: bytes, log: str) -> Iterator[memoryview]:
-    """All that may be one: a constant follows its own size."""
-    for size in {int(size, 16) for size in INT8_CONSTANT.findall(log)}:
-        for found in re.finditer(re.escape(struct.pack("<I", size)), compiled):
-            yield memoryview(compiled)[found.end() : found.end() + size]
+    """All that may be one: a constant is aligned, and follows its own size."""
+    starts = np.arange(ALIGNMENT, len(compiled), ALIGNMENT)
+    sizes = np.frombuffer(compiled, "<u4", len(compiled) // 4)[starts // 4 - 1]
+    is_listed = np.isin(sizes, [int(size, 16) for size in INT8_CONSTANT.findall(log)])
+    is_likely = is_listed | ((sizes > 0) & (sizes <= LARGEST_UNLISTED) & (sizes % 16 == 0))
+    for start, size in zip(starts[is_likely], sizes[is_likely]):
+        yield memoryview(compiled)[start : start + size]
 
 
 def _counts(content: bytes | memoryview) -> np.ndarray:
