@@ -15,13 +15,12 @@ from edgeship.pipeline.stage import Job, Needs, Stage
 from edgeship.results.bundle import MANIFEST
 from edgeship.results.evaluation import EvaluationRecord
 from edgeship.results.frames import FRAMES
-from edgeship.results.quantization import QUANTIZATION
+from edgeship.results.quantization import QUANTIZATION, Quantization
 from edgeship.results.task import TASK
 
 if TYPE_CHECKING:
     from edgeship.pipeline.config import Config
-
-MORE_BITS = "To give more layers 16 bits, raise quantize.mixed_budget, up to 1."
+    from edgeship.quantize.schemes import Scheme
 
 
 def needs(config: Config) -> Needs:
@@ -50,7 +49,7 @@ def run(job: Job) -> None:
     float_model, equalised = job.inputs["import"] / "float.onnx", job.inputs["quantize"] / "equalised.onnx"
     prepared = MANIFEST.read(bundle)["status"] == "prepared"
     quantization = QUANTIZATION.read(job.inputs["quantize"])
-    method, mixed = quantization["method"], quantization["mixed"]
+    method = quantization["method"]
     if prepared and method in ("none", "prequantized"):
         return  # the model would be compared with itself
     if not equalised.exists():
@@ -65,12 +64,27 @@ def run(job: Job) -> None:
         task=TASK.read(job.inputs["quantize"]),
         class_names=partial(class_names, frames),
         slow=not prepared and target.run_is_slow(),
-        more_bits=MORE_BITS if mixed and mixed["budget_was_the_limit"] else None,
+        more_effort=more_effort(quantization, target.schemes()),
         own_task=job.config.task.code,
     )
     record = evaluate(subject, FrameSet(frames / "heldout"), job.config.evaluate, job.out)
     if record["gate"] and not record["passed"]:
         job.fail(refusal(record))
+
+
+def more_effort(quantization: Quantization, schemes: list[Scheme]) -> str:
+    """Only those settings that the target has, and that this build did not use already."""
+    if quantization["method"] in ("prequantized", "partial"):
+        return "The model came with its scales, which are kept: give edgeship the float model."
+    mixed, unused = quantization["mixed"], {scheme.name for scheme in schemes} - {quantization["scheme"]}
+    would_help = {
+        "quantize.method=solved": quantization["method"] not in ("solved", "none"),
+        "quantize.scheme=per_channel": "per_channel" in unused,
+        "quantize.mixed_budget=1": mixed and mixed["budget_was_the_limit"],
+    }
+    if settings := [setting for setting, applies in would_help.items() if applies]:
+        return f"For a closer model, add {' '.join(settings)} to the command."
+    return "This target has no better setting: try quantisation-aware training, whose scales edgeship keeps."
 
 
 def refusal(record: EvaluationRecord) -> UserError:

@@ -40,10 +40,11 @@ def run(job: Job) -> None:
     target, shapes = job.config.target, job.inputs["shapes"]
     scheme = target.scheme(None)
     fused = partial(fused_reader, scheme=scheme or SCHEMES["per_channel"])
-    pixel_inputs = {}
+    interface, pixel_inputs = INTERFACE.read(shapes), {}
     if job.config.model.fold_preprocess:
-        pixel_inputs = _pixel_inputs(job.config.preprocess, INTERFACE.read(shapes)["inputs"])
-    options = ImportOptions(target.rewrites, target.deny, pixel_inputs, has_int8=scheme is not None, fused=fused)
+        pixel_inputs = _pixel_inputs(job.config.preprocess, interface["inputs"])
+    state = list(interface.get("state", {}).values())
+    options = ImportOptions(target.rewrites, target.deny, pixel_inputs, scheme is not None, fused, state)
     static = StaticModel(load(shapes / "model.onnx"), SOURCE.read(shapes))
     imported = import_model(static, target.profile(), options)
     save(imported.model, job.out / "float.onnx")

@@ -88,7 +88,7 @@ def subject(tmp_path):
         batch = form.get("batch", 1)
         samples = list(running(exact)({"x": feed} for feed in FRAMES.reshape(-1, batch, *FRAMES.shape[2:])))
         task = settle(samples, batch=batch)
-        return Subject(exact, ours, exact, running(ours), "board", 64, task, more_bits="Raise quantize.mixed_budget.")
+        return Subject(exact, ours, exact, running(ours), "board", 64, task, more_effort="Set quantize.mixed_budget=1.")
 
     return make
 
@@ -190,11 +190,11 @@ def test_the_stage_blocks_unless_told_not_to(subject, tmp_path, gate, status):
     write_json(tmp_path / "frames" / "frames.json", {"calibration": [{}] * 8})
     (tmp_path / "compile" / "bundle").mkdir(parents=True)
     write_json(tmp_path / "compile" / "bundle" / "manifest.json", {"status": status})
-    write_json(tmp_path / "quantize" / "quantize.json", {"method": "fast", "mixed": None})
+    write_json(tmp_path / "quantize" / "quantize.json", {"method": "fast", "scheme": None, "mixed": None})
     write_json(tmp_path / "quantize" / "task.json", model.task)
     write_json(tmp_path / "frames" / "classes.json", {"names": [], "category_ids": []})
     target = SimpleNamespace(host_runtime=lambda: "simulator", run=lambda bundle, frames: model.shipped(frames))
-    target.run_is_slow = lambda: False
+    target.run_is_slow, target.schemes = lambda: False, list
     config = SimpleNamespace(target=target, task=TaskSettings(), evaluate=EvaluateSettings(gate=gate))
     STAGE.run(
         Job(config, {name: tmp_path / name for name in ("import", "quantize", "frames", "compile")}, {}, tmp_path)

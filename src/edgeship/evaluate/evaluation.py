@@ -58,7 +58,7 @@ class Subject:
     task: TaskRecord
     class_names: Callable[[int | None], list[str]] = lambda count: []  # given the model's number of classes
     slow: bool = False  # whether `shipped` is worth stopping once the verdict is settled
-    more_bits: str | None = None  # the remedy that gives more layers 16 bits, if there is one
+    more_effort: str = ""  # the settings that would quantise this model better for this target
     own_task: str | None = None  # module:Class
 
 
@@ -96,7 +96,7 @@ def evaluate(subject: Subject, heldout: FrameSet, settings: EvaluateSettings, ou
     few = _few(subject, heldout)
     layers = layer_errors.measure(subject.equalised, subject.quantized, few) if subject.equalised else []
     blame_runtime = not verdict.passed and _runtime_adds_error(subject, few, heldout.state, settings)
-    diagnosis = diagnose(verdict, layers, subject.calibrated_on, blame_runtime, subject.more_bits)
+    diagnosis = diagnose(verdict, layers, subject.calibrated_on, blame_runtime, subject.more_effort)
     if heldout.label_kind and all(heldout.label_kind not in each.task.labels for each in comparison.readings):
         diagnosis.add(f"The labels were not used, as they do not fit the task, {subject.task['name']}.")
     elif heldout.label_kind and not own and not any(figure.remedy for figure in verdict.figures):

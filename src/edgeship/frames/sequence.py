@@ -18,7 +18,7 @@ from edgeship.frames.pool import FramePool
 from edgeship.frames.settings import FrameSettings
 from edgeship.frames.source import FrameSource, is_named_after
 from edgeship.frames.split import FEWEST_HELDOUT, HELDOUT_BYTES, preprocessing_of
-from edgeship.graph.ir.cutting import shell_override
+from edgeship.pasting import mapping_override
 from edgeship.results.frames import FORMAT, FRAMES, PREPROCESS, FramesRecord, StateInput
 from edgeship.results.model import Interface
 
@@ -36,14 +36,11 @@ def require_known_state(interface: Interface) -> None:
     if guesses := interface.get("possible_state"):
         name, output = next(iter(guesses.items()))
         pairs = interface.get("state", {})
+        yes, no = (mapping_override("model.state", answer) for answer in (pairs | guesses, pairs))
         raise UserError(
             f"Input '{name}' has the shape of output '{output}', so it may be state that is fed from the step before",
-            f"If it is, add {_setting(pairs | guesses)}. If not, add {_setting(pairs)}.",
+            f"If it is, add {yes}. If not, add {no}.",
         )
-
-
-def _setting(pairs: dict[str, str]) -> str:
-    return shell_override("model.state", "{" + ",".join(f'{name}:"{output}"' for name, output in pairs.items()) + "}")
 
 
 def without_recorded_state(

@@ -6,8 +6,8 @@ import numpy as np
 import onnx_ir as ir
 
 from edgeship.errors import UserError
-from edgeship.graph.ir.cutting import shell_override
 from edgeship.graph.ir.nodes import constant, reads
+from edgeship.pasting import mapping_override
 
 MOST_OFFERED = 8  # elements of an input that is likelier a setting than data
 
@@ -71,5 +71,4 @@ def pinning_offer(condition: ir.Value) -> str | None:
         pending += [(source, wanted) for source in reads(node)]
     if not inputs or any(value.shape is None or np.prod(value.shape.numpy()) > MOST_OFFERED for value in inputs):
         return None
-    entries = ", ".join(f"{value.name}: {wanted}" for value, wanted in inputs.items())
-    return shell_override("model.constants", f"{{{entries}}}")
+    return mapping_override("model.constants", {str(value.name): wanted for value, wanted in inputs.items()})

@@ -39,6 +39,7 @@ class ImportOptions:
     pixel_inputs: dict[str, Normalisation] = field(default_factory=dict)  # those to take as uint8, by name
     has_int8: bool = False  # whether the memory plan counts offloaded tensors as int8
     fused: Fusion = no_fusion
+    state: Collection[str] = ()  # the outputs that are fed back
 
 
 @dataclass(frozen=True)
@@ -74,7 +75,7 @@ def import_model(static: StaticModel, profile: Profile, options: ImportOptions |
     placed = partition(graph, profile, options.deny)
     may_help = placed.refused and not options.rewrites
     rewritable = _rewritable(results.model, profile, options.deny, placed.refused) if may_help else set()
-    placed = with_remedies(graph, placed, profile, set(static.record["tensors"]), rewritable)
+    placed = with_remedies(graph, placed, profile, set(static.record["tensors"]), rewritable, options.state)
     outline = outline_of(graph, placed.subgraph)
     offload = offload_record(outline, {str(node.name): why for node, why in placed.refused.items()})
 

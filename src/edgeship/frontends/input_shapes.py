@@ -9,7 +9,7 @@ import onnx_ir as ir
 
 from edgeship.errors import UserError
 from edgeship.frontends.settings import GivenShape
-from edgeship.graph.ir.cutting import shell_override
+from edgeship.pasting import mapping_override
 
 Shapes = dict[str, list[int]]  # by input name
 Declared = list[int | None] | None  # None stands for an open axis, or for a shape of which even the rank is open
@@ -26,8 +26,8 @@ def input_shapes(graph: ir.Graph, given: GivenShape, fits: Callable[[Shapes], bo
     """
     declared = {str(value.name): _declared(value) for value in graph.inputs}
     chosen = _by_name(declared, given)
-    for name, sizes in chosen.items():
-        _check_fit(name, declared[name], sizes)
+    for name in chosen:
+        _check_fit(name, declared[name], chosen)
     names = {str(value.name): _axis_names(value) for value in graph.inputs}
     named: dict[AxisName | None, int] = {}
     for name, sizes in chosen.items():
@@ -101,7 +101,7 @@ def shape_setting(shapes: Shapes) -> str:
     """The `model.shape` override that gives these shapes."""
     if len(shapes) == 1:
         return f"model.shape={_show(*shapes.values())}"
-    return shell_override("model.shape", "{" + ",".join(f"{name}:{_show(axes)}" for name, axes in shapes.items()) + "}")
+    return mapping_override("model.shape", shapes)
 
 
 def _declared(value: ir.Value) -> Declared:
@@ -138,8 +138,9 @@ def _by_name(declared: dict[str, Declared], given: GivenShape) -> Shapes:
     return {names[0]: shape}
 
 
-def _check_fit(name: str, declared: Declared, given: list[int]) -> None:
+def _check_fit(name: str, declared: Declared, chosen: Shapes) -> None:
     """Other fixed axes may be overridden, as exporters fix sizes that the layers do not depend on."""
+    given = chosen[name]
     if declared is None:
         return
     if len(given) != len(declared):
@@ -152,7 +153,7 @@ def _check_fit(name: str, declared: Declared, given: list[int]) -> None:
             channels = declared[channel_axis]
             is_picture = channels is not None and channels <= 4
             if is_picture and given[channel_axis] != channels and given[other_axis] == channels:
-                raise wrong_layout(layout, {name: in_layout(given, layout)})
+                raise wrong_layout(layout, chosen | {name: in_layout(given, layout)})
 
 
 def _example(axes: Declared, length: int = EXAMPLE_SIZES[0], batch: int = 1) -> list[int]:

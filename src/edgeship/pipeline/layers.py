@@ -9,6 +9,7 @@ from typing import Any
 from ruamel.yaml import YAML, YAMLError
 
 from edgeship.errors import UserError
+from edgeship.pasting import escaped
 from edgeship.pipeline.config import Config
 from edgeship.pipeline.overrides import quoted
 
@@ -86,8 +87,7 @@ def group_of(override: str) -> str:
 def _spelt(value: object) -> str:
     """A YAML value in Hydra's grammar."""
     if isinstance(value, dict):
-        names = (re.sub(r"([\\()\[\]{}:=, ])", r"\\\1", str(name)) for name in value)
-        return "{" + ",".join(f"{name}:{_spelt(item)}" for name, item in zip(names, value.values())) + "}"
+        return "{" + ",".join(f"{escaped(str(name))}:{_spelt(item)}" for name, item in value.items()) + "}"
     if isinstance(value, list):
         return "[" + ",".join(map(_spelt, value)) + "]"
     if value is None:

@@ -22,7 +22,7 @@ def for_hydra(overrides: list[str], settings: dict[str, Field[Any]], *, sweep: b
             # Hydra's grammar has no room for brackets or accents, and reads `2024` as a number, unless they are quoted.
             paths = re.split(r",(?![^{]*\})", value) if sweep and not os.path.lexists(value) else [value]
             override = f"{key}={','.join(quoted(path, interpolating=_interpolates(path)) for path in paths)}"
-        elif setting and equals and not key.startswith("+") and _adds_names(key, setting):
+        elif setting and equals and not key.startswith("+") and _adds_names(key, value, setting):
             override = f"++{override}"
         spelt.append(override)
     return spelt
@@ -36,9 +36,10 @@ def _interpolates(path: str) -> bool:
     return not os.path.lexists(path) and re.search(r"\$\{\w.*\}", path) is not None
 
 
-def _adds_names(key: str, setting: Field[Any]) -> bool:
+def _adds_names(key: str, value: str, setting: Field[Any]) -> bool:
     """Hydra wants a `+` before each new name in a mapping, though the names there are the user's own."""
-    return setting.default_factory is dict or (key.count(".") > 1 and setting.type in (Any, "Any"))
+    has_names = key.count(".") > 1 or value.startswith("{")
+    return setting.default_factory is dict or (has_names and setting.type in (Any, "Any"))
 
 
 def quoted(text: str, *, interpolating: bool = False) -> str:

@@ -15,7 +15,6 @@ NEAR_DB = 3.0  # an error this close to a layer's whole error is at least half o
 MUCH_CLIPPED = 0.005  # of all activations; ranges chosen for least error clip a tenth of that
 FEW_CALIBRATION_FRAMES = 32
 NAMED_LAYERS = 3
-MORE_EFFORT = "Use quantize=default, with quantize.scheme=per_channel if the target has it."
 MORE_FRAMES = "Calibrate on more frames, and on frames like the held-out ones (frames.path, frames.count)."
 
 
@@ -34,19 +33,18 @@ def clipped_share(layers: list[LayerError]) -> float:
 
 
 def diagnose(
-    verdict: Verdict, layers: list[LayerError], calibrated_on: int, blame_runtime: bool, more_bits: str | None
+    verdict: Verdict, layers: list[LayerError], calibrated_on: int, blame_runtime: bool, more_effort: str
 ) -> Diagnosis:
     result = Diagnosis()
     _evidence(result, verdict)
     if blame_runtime:
         result.add(
             "The compiled model is much further from float than quantized.onnx is, so the error arises in the target.",
-            "Try another quantize.scheme, or another version of the target's runtime.",
+            "Try another version of the target's runtime.",
         )
     _outputs(result, verdict)
     lossy = any(figure.interval.value < figure.least and not figure.remedy for figure in verdict.figures)
     lossy = not verdict.passed and (lossy or bool(verdict.broken))
-    more_effort = f"{MORE_EFFORT} {more_bits or ''}".strip()
     weak = [layer for layer in layers if layer.db("alone") < SOUND_DB and layer.op not in REARRANGING]
     for layer in sorted(weak, key=lambda layer: layer.db("alone"))[: NAMED_LAYERS if lossy else 1]:
         cause, words = _cause(layer, layers)
@@ -56,8 +54,9 @@ def diagnose(
     if layers and lossy and not result.findings:
         result.add(
             "No one layer is at fault: small errors add up, or the model's answers are close calls on these frames.",
-            f"Check the preprocessing and the input size against those of training. {more_effort}",
+            "Check the preprocessing and the input size against those of training.",
         )
+        result.add(None, more_effort)
     if layers:
         _calibration(result, layers, calibrated_on)
     return result

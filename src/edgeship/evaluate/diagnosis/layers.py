@@ -14,7 +14,7 @@ import onnx_ir as ir
 
 from edgeship.frames.frameset import Feed
 from edgeship.graph import runtime
-from edgeship.graph.analysis.ranges import gate_floor, useful_range
+from edgeship.graph.analysis.ranges import gate_floor, is_logits_or_mask, useful_range
 from edgeship.graph.ir.operators import QDQ, WEIGHTED
 from edgeship.graph.ir.qdq import QuantParams, activation_params
 from edgeship.tasks.parts import decibels
@@ -62,7 +62,7 @@ class LayerError:
             peaks = np.minimum(exact.max((0, 2, 3)), self.useful[1]), -np.maximum(exact.min((0, 2, 3)), self.useful[0])
             self.peaks = np.max([*peaks, peaks[0] if self.peaks is None else self.peaks], 0)
             if math.isinf(self.steps) and exact[0, 0].size >= 16:
-                self.steps = float(np.median(exact[:, :, ::2].std((0, 2, 3)))) / self.params.scale
+                self.steps = float(np.median(exact[:, :, ::2].std((0, 2, 3), np.float64))) / self.params.scale
         step = _stride(exact.size)
         floor = self.useful[0] if self.floor is None else np.broadcast_to(self.floor, exact.shape).flat[::step]
         wanted = exact.reshape(-1)[::step].astype(np.float64).clip(floor, self.useful[1])
@@ -145,7 +145,7 @@ def _layer(node: ir.Node, exact: dict[str | None, ir.Value]) -> LayerError | Non
         op="+".join(ops[:4]) or "Input",
         tensor=tensor,
         params=params,
-        useful=useful_range(exact[tensor]),
+        useful=(params.range[0], math.inf) if is_logits_or_mask(exact[tensor]) else useful_range(exact[tensor]),
         floor=gate_floor(exact[tensor]),
         has_weights=any(op in WEIGHTED for op in ops),
         reads=reads,

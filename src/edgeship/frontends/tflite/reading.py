@@ -24,12 +24,13 @@ from edgeship.frontends.tflite.proof import prove
 from edgeship.frontends.tflite.tensors import TracedTensor, run_file
 from edgeship.frontends.tflite.translation import TO_PLANAR, SourceLayer, Translation
 from edgeship.graph.ir import limits
-from edgeship.graph.ir.cutting import cut, list_override
+from edgeship.graph.ir.cutting import cut
 from edgeship.graph.ir.edit import GraphBuilder, fresh_name
 from edgeship.graph.ir.inference import IR_VERSION, OPSET
 from edgeship.graph.ir.nodes import constant, shape
 from edgeship.graph.verify.equivalence import seeded_inputs
 from edgeship.graph.verify.tracing import Tensors
+from edgeship.pasting import list_override
 
 TYPES = {
     getattr(schema.TensorType, name.upper()): ir.DataType.from_numpy(np.dtype(name))

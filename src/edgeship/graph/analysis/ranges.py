@@ -32,6 +32,16 @@ def useful_range(value: ir.Value, depth: int = 0) -> Range:
     return _union([_of_reader(reader, value, depth) for reader in value.consumers()])
 
 
+def is_logits_or_mask(value: ir.Value) -> bool:
+    """Whether it only goes into Softmaxes, as it is or added to something. Its lowest values then count for nothing."""
+
+    def only_softmax_reads(tensor: ir.Value) -> bool:
+        return (reader := sole_reader(tensor)) is not None and reader.op_type == "Softmax"
+
+    sums = [reader.op_type == "Add" and only_softmax_reads(reader.outputs[0]) for reader in value.consumers()]
+    return only_softmax_reads(value) or (bool(sums) and all(sums) and not value.is_graph_output())
+
+
 def gate_floor(value: ir.Value) -> np.ndarray | None:
     """For x * gate(c * x), as equalising leaves it: the value in each channel below which the gate is shut."""
     readers = value.consumers()

@@ -8,6 +8,7 @@ import onnx_ir as ir
 from edgeship.errors import UserError
 from edgeship.graph.ir.edit import is_read
 from edgeship.graph.ir.nodes import reads
+from edgeship.pasting import list_override
 
 
 def cut(graph: ir.Graph, names: Sequence[str]) -> None:
@@ -57,17 +58,3 @@ def cut_before(graph: ir.Graph, nodes: Iterable[ir.Node], usable: Callable[[ir.V
         else:
             ends += [str(value.name) for value in reversed(outputs)]
     return list_override("model.outputs", reversed(ends)) if ends else None
-
-
-def list_override(key: str, names: Iterable[str]) -> str:
-    """The override that sets a key to a list of names, ready for a shell."""
-    return shell_override(key, "[" + ",".join(map(_quoted, names)) + "]")
-
-
-def shell_override(key: str, value: str) -> str:
-    """A config override, quoted so that it can be pasted into a shell."""
-    return "'" + f"{key}={value}".replace("'", "'\\''") + "'"
-
-
-def _quoted(name: str) -> str:
-    return '"' + name.replace('"', '\\"') + '"'

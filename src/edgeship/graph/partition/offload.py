@@ -6,9 +6,9 @@ import onnx_ir as ir
 
 from edgeship.errors import UserError
 from edgeship.graph.analysis.macs import macs
-from edgeship.graph.ir.cutting import list_override
 from edgeship.graph.ir.nodes import shape
 from edgeship.graph.partition.constraints import DENIED, Profile, Refusal
+from edgeship.pasting import list_override
 from edgeship.results.model import Offload, OutlineNode, RefusedNode
 
 LEAST_SHARE = 0.5  # of the MACs

@@ -98,12 +98,19 @@ class MergingOnce:
 
 def _with_values(composed: DictConfig, values: list[Override], overrides: list[str]) -> DictConfig:
     for override in values:
+        key, value = override.key_or_group, override.value()
         try:
-            OmegaConf.update(composed, override.key_or_group, override.value(), force_add=override.is_force_add())
+            # A mapping adds to a mapping, and replaces anything else, as when shapes by name follow a bare one.
+            adds = isinstance(value, dict) and isinstance(_current(composed, key), DictConfig)
+            OmegaConf.update(composed, key, value, merge=adds, force_add=override.is_force_add())
         except OmegaConfBaseException as error:
             raise ConfigCompositionException(f"Cannot set {override.input_line}") from error
     composed.hydra.overrides.task = [text for text in overrides if not parse(text).is_hydra_override()]
     return composed
+
+
+def _current(composed: DictConfig, key: str) -> object:
+    return OmegaConf.select(composed, key, throw_on_resolution_failure=False)
 
 
 def primary(overrides: list[str]) -> str:

@@ -13,8 +13,8 @@ from PIL import Image
 from edgeship.errors import UserError
 from edgeship.frames.frameset import Feed
 from edgeship.frames.truth import Boxes
-from edgeship.graph.ir.cutting import shell_override
 from edgeship.graph.runtime import session
+from edgeship.pasting import shell_override
 from edgeship.results.detector import Layout
 from edgeship.tasks.base import Figure, Label, Score, Task
 from edgeship.tasks.detection.agreement import count_agreed
