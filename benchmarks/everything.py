@@ -10,6 +10,7 @@ SHARED_CODE = (
     "everything",
     "measure",
     "prefect_server",
+    "classifier_builds",
     "classifiers",
     "detector_builds",
     "gate_builds",

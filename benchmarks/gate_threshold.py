@@ -1,107 +1,103 @@
-"""How often the gate passes a bad build, and a good one, of classifiers and segmenters.
+"""How often the gate passes a bad build, and a good one, of classifiers, detectors and segmenters.
 
 A build's truth is measured on all its frames. It is bad if it loses over 5% of its metric or changes over one answer in
 ten, and good if it loses under 2% and changes under one in twenty. The gate then sees seeded draws of those frames,
-with replacement, with and without labels. Its limits were set on two of the backbones, and are scored on the third.
+with replacement, with and without labels. Its limits were set on half of the models, and are scored on the others.
+Building takes about 20 minutes of one core, which --keep saves for the next run.
 """
 
 import tempfile
 from collections import defaultdict
 from collections.abc import Iterator
-from dataclasses import dataclass
-from itertools import chain
 from pathlib import Path
 
 import numpy as np
-from scipy.special import softmax
 
-import gate_builds
-from edgeship.evaluate.gate import Judged, TaskReading
-from edgeship.frames.truth import IGNORED, Truth
-from edgeship.tasks.base import Label
-from edgeship.tasks.catalogue import task_for
-from edgeship.tasks.evidence import Evidence
-from edgeship.tasks.settings import Limits, TaskSettings
-from edgeship.tasks.settling import settle
+from classifier_builds import classifier_builds, segmenter_builds, selfie_builds
+from detector_builds import detector_builds
+from edgeship.evaluate.gate import TaskReading
+from gate_builds import Build
 from measure import arguments, table
 
-SET_ON = ("mobilenetv3_small", "mobilenetv2")
+HALVES = {
+    "set": [
+        (classifier_builds, "mobilenetv3_small.onnx"),
+        (classifier_builds, "mobilenetv2.onnx"),
+        (detector_builds, "yolov5n.onnx"),
+        (segmenter_builds, "mobilenetv2.onnx"),
+    ],
+    "scored": [
+        (classifier_builds, "efficientnet_b0.onnx"),
+        (classifier_builds, "resnet18.onnx"),
+        (detector_builds, "yolox_nano.onnx"),
+        (selfie_builds, "selfie_segmentation.tflite"),
+    ],
+}
 SIZES = (3, 7, 32, 99, 200)
 DRAWS = 40
 
 
-@dataclass(frozen=True)
-class Known:
-    changed: float
-    lost: float
-
-    @property
-    def quality(self) -> str:
-        if self.changed > 0.1 or self.lost > 0.05:
-            return "bad"
-        return "good" if self.changed < 0.05 and self.lost < 0.02 else "between"
+def quality(build: Build) -> str:
+    changed = build.changed or 0
+    if changed > 0.1 or build.lost > 0.05:
+        return "bad"
+    return "good" if changed < 0.05 and build.lost < 0.02 else "between"
 
 
-def metric(answers: np.ndarray, labels: np.ndarray) -> float:
-    """Top-1 or mIoU, by none of the gate's code."""
-    if labels.ndim == 1:
-        return float(np.mean(answers == labels))
-    answers, labels = answers[labels != IGNORED], labels[labels != IGNORED]
-    pairs = [(answers == each, labels == each) for each in np.unique(labels)]
-    return float(np.mean([(found & true).sum() / (found | true).sum() for found, true in pairs]))
+def read(build: Build, labelled: bool) -> TaskReading:
+    reading = TaskReading(build.task, build.task.head["task"], ())
+    for expected, actual, label in zip(build.expected, build.actual, build.labels):
+        reading.add(expected, actual, label if labelled else None)
+    return reading
 
 
-def known(outputs: gate_builds.Outputs) -> Known:
-    exact, ours = (values[:, 0].argmax(1) for values in (outputs.expected, outputs.actual))
-    return Known(float(np.mean(exact != ours)), 1 - metric(ours, outputs.labels) / metric(exact, outputs.labels))
+def draws(whole: TaskReading, size: int) -> Iterator[TaskReading]:
+    for drawn in np.random.default_rng(size).integers(len(whole.tallies), size=(DRAWS, size)).tolist():
+        changes = {place: whole.changes[frame] for place, frame in enumerate(drawn) if frame in whole.changes}
+        yield TaskReading(whole.task, whole.name, (), [whole.tallies[frame] for frame in drawn], changes=changes)
 
 
-def passes(expected: np.ndarray, actual: np.ndarray, labels: np.ndarray | None, name: str) -> Iterator[float]:
-    """The share of draws that pass, for each size."""
-    head = settle([{"y": frame} for frame in expected[:16]], None, TaskSettings(name))["heads"][0]
-    task, tallies = task_for(head, Limits(), []), []
-    for index, pair in enumerate(zip(expected, actual)):
-        label = None
-        if labels is not None:
-            label = Label(Truth(mask=labels[index]) if name == "segmentation" else Truth(classes=(int(labels[index]),)))
-        tallies.append(task.compare(*(task.decode({"y": values}) for values in pair), label))
-    random = np.random.default_rng(0)
-    for size in SIZES:
-        draws = ([tallies[index] for index in random.integers(len(tallies), size=size)] for _ in range(DRAWS))
-        scores = (task.score(Evidence(draw, range(size))) for draw in draws)
-        yield float(np.mean([Judged(TaskReading(task, name, ()), score).verdict == "passed" for score in scores]))
+def passes(build: Build) -> np.ndarray:
+    """The per cent of draws that pass, for each size: a row without labels and one with them."""
+    bare, labelled = read(build, False), read(build, True)
+    counts = np.zeros((2, len(SIZES)))
+    for column, size in enumerate(SIZES):
+        for pair in zip(draws(bare, size), draws(labelled, size)):
+            for row, draw in enumerate(pair):
+                if draw.judged(range(size)).verdict != "passed":
+                    break  # labels only add figures, and an mAP takes long
+                counts[row, column] += 1
+    return 100 * counts / DRAWS
 
 
 def main() -> None:
     parser = arguments(__doc__)
-    parser.add_argument("--full", action="store_true", help="all three backbones, and not only the first")
-    parser.add_argument("--keep", type=Path, help="a folder in which the outputs are kept for the next run")
+    parser.add_argument("--keep", type=Path, help="a folder in which the builds' answers are kept for the next run")
     options = parser.parse_args()
-    if not (options.models and options.pictures):
-        parser.error("--models and --pictures are needed")
-    backbones = gate_builds.BACKBONES if options.full else gate_builds.BACKBONES[:1]
+    if not (options.models and options.pictures and options.coco):
+        parser.error("--models, --pictures and --coco are needed")
     builds, rates = [], defaultdict(list)
     with tempfile.TemporaryDirectory() as scratch:
-        keep = options.keep or Path(scratch)
-        classifiers = gate_builds.classifiers(options.models, options.pictures, backbones, keep)
-        segmenters = gate_builds.segmenters(options.models, options.coco, backbones, keep) if options.coco else []
-        for outputs in chain(classifiers, segmenters):
-            truth, name = known(outputs), "classification" if outputs.labels.ndim == 1 else "segmentation"
-            half = "set" if outputs.backbone in SET_ON else "scored"
-            forms = {"with labels": (outputs.expected, outputs.actual, outputs.labels)}
-            forms["without"] = (outputs.expected, outputs.actual, None)
-            if name == "classification":
-                forms["without, softmax"] = (softmax(outputs.expected, 2), softmax(outputs.actual, 2), None)
-            found = {form: list(passes(*arrays, name)) for form, arrays in forms.items()}
-            for form, shares in found.items():
-                rates[half, truth.quality, name, form].append(shares)
-            figures = (truth.changed, truth.lost, found["with labels"][-1], found["without"][-1])
-            builds.append([name, outputs.backbone, outputs.build, truth.quality, *(100 * each for each in figures)])
-    header = ["Task", "Backbone", "Build", "Truth", "Changed", "Lost", "Passes with labels", "Without"]
-    table(f"The builds, in per cent, with {SIZES[-1]} frames", header, builds)
-    rows = [[*key, len(shares), *(100 * np.mean(shares, 0))] for key, shares in sorted(rates.items())]
-    header = ["Half", "Truth", "Task", "Labels", "Builds", *(f"{size} frames" for size in SIZES)]
-    table("Draws that pass, in per cent", header, rows)
+        keep = (options.keep or Path(scratch)).resolve()
+        keep.mkdir(parents=True, exist_ok=True)
+        for half, models in HALVES.items():
+            for make, file in models:
+                pictures = options.pictures if make is classifier_builds else options.coco
+                for build in make(options.models.resolve() / file, pictures, keep):
+                    truth, found = quality(build), passes(build) if quality(build) != "between" else None
+                    changed = "" if build.changed is None else 100 * build.changed
+                    shown = [] if found is None else [" ".join(f"{each:g}" for each in row) for row in found]
+                    builds.append([build.model, build.name, truth, changed, 100 * build.lost, *shown])
+                    for task in (build.task.head["task"], "all") if found is not None else ():
+                        rates[truth, half, task].append(found)
+    header = ["Model", "Build", "Truth", "Changed", "Lost", "Passes at each size, without labels", "With them"]
+    table("The builds, in per cent", header, builds)
+    rows = [
+        [*key, len(found), *(f"{bare:.1f} / {labelled:.1f}" for bare, labelled in np.mean(found, 0).T)]
+        for key, found in sorted(rates.items())
+    ]
+    header = ["Truth", "Half", "Task", "Builds", *(f"{size} frames" for size in SIZES)]
+    table("Draws that pass, in per cent, without / with labels", header, rows)
 
 
 if __name__ == "__main__":

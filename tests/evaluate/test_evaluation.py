@@ -174,9 +174,9 @@ def test_a_metric_of_ones_own(subject, measure, monkeypatch):
     )
     monkeypatch.setitem(sys.modules, "own", own)
     model = subject()
-    assert measure(model, metric="own:width", min_metric=16)["passed"]
+    assert measure(model, metric="own:width", min_metric=16)["verdict"] == "inconclusive"  # few frames, all alike
     record = measure(model, metric="own:width", min_metric=17)
-    assert not record["passed"] and record["metrics"]["width"] == 16
+    assert record["verdict"] == "failed" and record["metrics"]["width"] == 16
     assert measure(model, metric="own:several")["metrics"]["own_sqnr_db"] == 1
     for metric, message in (("own:faulty", "failed on picture 0: KeyError"), ("own:absent", "cannot be loaded")):
         with pytest.raises(UserError, match=message):
@@ -255,7 +255,8 @@ class Brightest(Task):
 def test_a_task_of_ones_own_sees_labels_and_the_whole_set(subject, measure, monkeypatch, tmp_path):
     faulty = type("Faulty", (Brightest,), {"decode": lambda self, outputs: outputs["nothing"]})
     monkeypatch.setitem(sys.modules, "own", SimpleNamespace(Brightest=Brightest, Faulty=faulty, Other=dict))
-    model, frames = subject(), save_frames(tmp_path / "f", labels=[0, 1, 2] * 2)
+    many = np.concatenate([FRAMES, -FRAMES, FRAMES[..., ::-1]])
+    model, frames = subject(), save_frames(tmp_path / "f", many, labels=[0, 1, 2] * 6)
     record = measure(replace(model, own_task="own:Brightest"), frames)
     assert (record["verdict"], record["task"], record["metrics"]["classes_seen"]) == ("passed", "Brightest", 3)
     for name, message in ("Faulty", "failed in decode: KeyError"), ("Other", "no subclass"):

@@ -276,7 +276,7 @@ def test_an_embedding_is_judged_by_what_tells_frames_apart():
 def test_every_output_counts():
     good, bad = normal(5, 1, 4, 8, 8), normal(5, 1, 2, 8, 8)
     found = judge([{"a": a, "b": b} for a, b in zip(good, bad)], [{"a": a, "b": -b} for a, b in zip(good, bad)])
-    assert [check["output"] for check in found.checks if check["failure"]] == ["b"]
+    assert {check["output"] for check in found.checks if check["failure"]} == {"b"}
     assert found.margin_db < 0
 
 
@@ -316,7 +316,8 @@ REGIONS = normal(8, 1, 5, 2, 2).repeat(16, 3).repeat(16, 4) * 3
         ([normal(8, 1, 4), softmax(normal(8, 1, 2), 2)], "classification regression"),
         ([REGIONS], "segmentation regression"),
         ([expit(REGIONS[:, :, 0, :, :, None] * 9)], "segmentation"),
-        ([softmax(normal(8, 1, 40, 99), 3)], "segmentation"),
+        ([softmax(normal(8, 1, 40, 99) * 5, 3)], "segmentation"),
+        ([softmax(normal(8, 1, 40, 99), 3)], "segmentation regression"),
         ([normal(8, 1, 3, 32, 32)], "image"),
         ([normal(8, 1, 2, 32, 32)], "regression"),
         ([normal(8, 1, 1, 32, 32) + 30], "regression"),

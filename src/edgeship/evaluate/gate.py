@@ -1,6 +1,6 @@
 """Whether our model does its task as well as the float model. docs/gate.md gives the rules and their basis."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from copy import deepcopy
 from dataclasses import dataclass, field, replace
 from itertools import chain, islice
@@ -14,16 +14,16 @@ from edgeship.frames.frameset import Feed
 from edgeship.results.evaluation import GateCheck, Metrics, VerdictName
 from edgeship.results.frames import LabelKind
 from edgeship.results.task import Head, TaskRecord
-from edgeship.tasks.base import AnyTask, Figure, Label, Score
+from edgeship.tasks.base import AnyTask, Change, Figure, Label, Score, Task
 from edgeship.tasks.catalogue import task_for
 from edgeship.tasks.classification import MultiLabelLogits
 from edgeship.tasks.evidence import RISK, Evidence, Interval
+from edgeship.tasks.minorities import LOST, VARIES, lost_change
 from edgeship.tasks.parts import OutputErrors
 from edgeship.tasks.regression import SignalToNoise
 from edgeship.tasks.settling import SAMPLES, frames_in, settle
 
 MEASURED_FRAMES = 16  # on which the raw error of every output is measured, for the report and the device's tolerance
-VARIES = 1 / 128  # of an output's peak: a change that 8 bits would show
 
 
 @dataclass
@@ -35,6 +35,22 @@ class TaskReading:
     subject: tuple[str, ...]
     tallies: list[object] = field(default_factory=list)
     fits_labels: bool = True
+    changes: dict[int, Change] = field(default_factory=dict)  # by the frame's place in the evaluation
+    _earlier: tuple[object, object] | None = None  # both answers, when the float model's last changed
+
+    def add(self, expected: object, actual: object, label: Label | None) -> None:
+        """Takes both models' decoded answers."""
+        change = self._earlier and self.task.change((self._earlier[0], expected), (self._earlier[1], actual))
+        if change:
+            self.changes[len(self.tallies)] = change
+        if change or (self._earlier is None and type(self.task).change is not Task.change):
+            self._earlier = deepcopy((expected, actual))  # a runtime may write the next frame into the same arrays
+        self.tallies.append(self.task.compare(expected, actual, label))
+
+    def judged(self, groups: Sequence[int], risk: float = RISK) -> "Judged":
+        score = self.task.score(Evidence(self.tallies, groups, risk))
+        changes = Evidence(list(self.changes.values()), [groups[place] for place in self.changes], risk)
+        return Judged(self, Score([*score.figures, *lost_change(changes)], score.metrics))
 
     @property
     def output(self) -> str:
@@ -115,6 +131,8 @@ class Verdict:
         undecided = [figure for figure in self.figures if verdict_of(figure) == "inconclusive"]
         if self.name != "inconclusive" or self.disputed or not undecided:
             return None
+        if any(figure.remedy and figure.interval[1:] == (0, 1) for figure in undecided):
+            return None  # it needs other frames, and not more of these
         losing = [more_frames(figure, self.frames) for figure in undecided if figure.interval.value < figure.least]
         return min(losing) if losing else max(more_frames(figure, self.frames) for figure in undecided)
 
@@ -197,9 +215,8 @@ class Comparison:
             if label and label.truth.classes and self._is_too_short(reading, expected, max(label.truth.classes)):
                 reading.fits_labels = False
             takes_label = reading.fits_labels and self.labels in task.labels
-            tally = task.compare(task.decode(expected), task.decode(actual), label if takes_label else None)
-            reading.tallies.append(tally)
-            badness.setdefault(reading.subject, (task.badness(tally), reading))
+            reading.add(task.decode(expected), task.decode(actual), label if takes_label else None)
+            badness.setdefault(reading.subject, (task.badness(reading.tallies[-1]), reading))
         return max(badness.values(), key=lambda pair: pair[0])
 
     def _is_too_short(self, reading: TaskReading, outputs: Feed, index: int) -> bool:
@@ -209,7 +226,7 @@ class Comparison:
 
     def _note_variation(self, expected: Feed, actual: Feed) -> None:
         if not self.groups:
-            self._first = deepcopy((expected, actual))  # a runtime may write the next frame into the same arrays
+            self._first = deepcopy((expected, actual))
         for name in expected.keys() - self._ours_varies:
             wanted, got = self._first[0][name].astype(np.float64), self._first[1][name]
             if np.abs(expected[name] - wanted).max() > VARIES * np.abs(wanted).max():
@@ -242,7 +259,7 @@ class Comparison:
         """With `same_arithmetic`, ours is the float model on another runtime, and no frame could tell them apart."""
         if not self.groups:
             raise ValueError("No frames were compared")
-        judged = [Judged(each, each.task.score(Evidence(each.tallies, self.groups, risk))) for each in self.readings]
+        judged = [each.judged(self.groups, risk) for each in self.readings]
         judged = [each if each.reading.fits_labels else _without_labels(each) for each in judged]
         # Of several outputs that could be meant, the labels belong to the one that gets most of them right.
         best = max((each.float_metric for each in judged if each.float_metric is not None), default=None)
@@ -310,12 +327,13 @@ def _gives_indices(reading: TaskReading) -> bool:
 
 
 def _ignoring_its_input(judged: Judged) -> Judged:
-    """Where frames are much alike, as a fixed camera's are, one fixed answer is near enough by most measures."""
-    if judged.verdict == "failed" or _gives_indices(judged.reading):
+    """The plainest lost change, which can be seen whatever the task."""
+    others = Judged(judged.reading, Score([each for each in judged.score.figures if each.name != "variation"]))
+    if others.verdict == "failed" or _gives_indices(judged.reading):
         return judged
     note = "as it has the same values on every frame"
-    frozen = Figure("variation", "the share of its variation that is kept", Interval(0, 0, 0), 0.5, note=note)
-    return Judged(judged.reading, Score([*judged.score.figures, frozen], judged.score.metrics))
+    frozen = Figure("variation", "the share of its variation that is kept", Interval(0, 0, 0), LOST, note=note)
+    return Judged(judged.reading, Score([*others.score.figures, frozen], judged.score.metrics))
 
 
 def _without_doubt(judged: Judged) -> Judged:

@@ -5,6 +5,7 @@ import math
 import pkgutil
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -20,7 +21,9 @@ from edgeship.tasks.settings import Limits
 SIGNATURE = (
     "It takes the float model's outputs and ours, each a dict of arrays, and returns a number or a dict of them."
 )
-METHODS = ("decode", "compare", "score", "class_count", "badness", "describe", "draw")
+METHODS = ("decode", "compare", "change", "score", "class_count", "badness", "describe", "draw")
+# Nothing is known of how a project's figure is spread. A few frames may all agree by chance, and then show no spread.
+FEWEST_FRAMES, FEWEST_WITHOUT_SPREAD = 5, 16
 
 
 @contextmanager
@@ -52,7 +55,19 @@ def own_task(reference: str, settled: TaskRecord, limits: Limits, class_names: l
         task: AnyTask = kind(_all_outputs(settled, "task.code says so"), limits, class_names)
     for method in METHODS:
         setattr(task, method, _blaming(f"task.code={reference} failed in {method}", remedy)(getattr(task, method)))
+    score = task.score
+    setattr(task, "score", lambda evidence: _unproven_by_few(score(evidence), evidence))  # noqa: B010
     return task
+
+
+def _unproven_by_few(score: Score, evidence: Evidence[Any]) -> Score:
+    def bounded(figure: Figure) -> Figure:
+        value, low, _ = figure.interval
+        if evidence.independent >= (FEWEST_WITHOUT_SPREAD if math.isclose(low, value) else FEWEST_FRAMES):
+            return figure
+        return replace(figure, interval=figure.interval._replace(low=-math.inf))
+
+    return Score(list(map(bounded, score.figures)), score.metrics)
 
 
 class Metric(Task[Feed, None]):
@@ -98,6 +113,7 @@ class Metric(Task[Feed, None]):
         values = list(self.values[name].values())
         evidence = Evidence(values, [groups[frame] for frame in self.values[name]])
         mean = evidence.mean(values)
-        if name not in self.measured:  # a few frames that all say yes have no spread, yet prove little
+        # A few frames that all say yes have no spread, yet prove little.
+        if name not in self.measured or set(values) == {0, 1}:
             mean = evidence.share(mean.value)
-        return Score([Figure(name, f"the metric '{name}'", mean, self.least, "number")])
+        return _unproven_by_few(Score([Figure(name, f"the metric '{name}'", mean, self.least, "number")]), evidence)

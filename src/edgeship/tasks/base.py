@@ -1,7 +1,8 @@
 """What a task is. The gate decodes both models' outputs, keeps a small tally of each frame, and scores the tallies."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import Any, Generic, TypeVar
+from typing import Any, Generic, NamedTuple, TypeVar
 
 from PIL import Image
 
@@ -53,6 +54,13 @@ class Score:
     metrics: dict[str, float] = field(default_factory=dict)  # further numbers, which are only reported
 
 
+class Change(NamedTuple):
+    """How much the float model's answer changed between two frames, and how much of that ours followed."""
+
+    followed: float
+    whole: float
+
+
 class Task(Generic[Answer, Tally]):
     """A subclass defines `decode`, `compare` and `score`."""
 
@@ -74,6 +82,10 @@ class Task(Generic[Answer, Tally]):
     def score(self, evidence: Evidence[Tally]) -> Score:
         """Judges a set of frames. It may be called again as the set grows."""
         raise NotImplementedError
+
+    def change(self, expected: Sequence[Answer], actual: Sequence[Answer]) -> Change | None:
+        """Given each model's answers to an earlier frame and to this one. None if the float model's are alike."""
+        return None
 
     def class_count(self, outputs: Feed) -> int | None:
         """How many class names the model needs, if its outputs tell."""

@@ -12,14 +12,14 @@ from edgeship.frames.frameset import Feed
 from edgeship.results.task import Head
 from edgeship.tasks.base import ABOVE_CHANCE, Figure, Label, Score, Task, above_chance
 from edgeship.tasks.evidence import Evidence, Interval
+from edgeship.tasks.minorities import FEWEST_RARE, LOST, ByClass, lost_class
 from edgeship.tasks.settings import Limits
 
 CONTENDERS = 20  # their error predicts changed answers far better than that of all the scores
 FAINTEST = 1 / 256  # the least probability that 8 bits can hold
 CROWDING = 2.0  # allows for close calls being commoner than the typical gap between scores suggests
 SHOWN = 3
-FEWEST_RARE = 3  # frames; fewer may be close calls or wrong labels
-RARE_KEPT = 0.5
+LONGEST_RANKING = 10  # a longer list of the best indices is a set, such as of keypoints, whose order is of no account
 
 
 @dataclass(frozen=True)
@@ -36,6 +36,7 @@ class Hits:
 @dataclass(frozen=True)
 class ClassTally:
     answer: tuple[int, ...]  # the float model's
+    ours: tuple[int, ...]
     changed: float  # 0 or 1; with several classes a frame, the share of them that changed
     gap: float  # in logits, between the float model's answer and the next
     shift: float | None  # how far our error moves such a gap; None if the output hides it
@@ -53,7 +54,7 @@ class Classification(Task[np.ndarray, ClassTally]):
     def decode(self, outputs: Feed) -> np.ndarray:
         values, axis = outputs[self.head["outputs"][0]], self.head["axis"]
         if self.head["scores"] == "indices":
-            return values.reshape(-1, 1).astype(np.int64)
+            return values.reshape(-1, self.head.get("ranked", 1)).astype(np.int64)
         if axis is not None:
             return np.moveaxis(values, axis, -1).reshape(-1, values.shape[axis]).astype(np.float64)
         score = values.reshape(-1, 1).astype(np.float64)  # of class 1 against class 0
@@ -64,12 +65,13 @@ class Classification(Task[np.ndarray, ClassTally]):
 
     @property
     def multi_label(self) -> bool:
-        return self.head["scores"] == "sigmoid" and self.head["axis"] is not None
+        has_sigmoids = self.head["scores"] == "sigmoid" and self.head["axis"] is not None
+        return has_sigmoids or self.head.get("ranked", 1) > LONGEST_RANKING
 
     def chosen(self, answer: np.ndarray) -> tuple[int, ...]:
-        if self.multi_label:
-            return tuple(np.flatnonzero(answer > 0.5).tolist())
-        return tuple((answer[:, 0] if self.head["scores"] == "indices" else answer.argmax(1)).tolist())
+        if self.head["scores"] == "indices":
+            return tuple((np.unique(answer) if self.multi_label else answer[:, 0]).tolist())
+        return tuple((np.flatnonzero(answer > 0.5) if self.multi_label else answer.argmax(1)).tolist())
 
     def compare(self, expected: np.ndarray, actual: np.ndarray, label: Label | None) -> ClassTally:
         wanted, got = self.chosen(expected), self.chosen(actual)
@@ -78,7 +80,7 @@ class Classification(Task[np.ndarray, ClassTally]):
         hits = None if truth is None else self._hits(truth, expected, actual)
         if self.head["scores"] == "indices":  # the distance between two of them means nothing
             self.classes = max(self.classes, max(wanted) + 1)
-            return ClassTally(wanted, changed, 0, None, 1, changed, hits)
+            return ClassTally(wanted, got, changed, 0, None, 1, changed, hits)
         self.classes = expected.shape[1]
         ranking = expected.copy()
         np.put_along_axis(ranking, actual.argmax(1, keepdims=True), np.inf, 1)  # our answer contends
@@ -86,7 +88,7 @@ class Classification(Task[np.ndarray, ClassTally]):
         exact, ours = np.take_along_axis(expected, top, 1), np.take_along_axis(actual, top, 1)
         # A shift of every score changes no answer.
         signal, noise = float(exact.var(1).mean()), float((ours - exact).var(1).mean())
-        return ClassTally(wanted, changed, *self._gap_and_shift(exact, ours), signal, noise, hits)
+        return ClassTally(wanted, got, changed, *self._gap_and_shift(exact, ours), signal, noise, hits)
 
     def _gap_and_shift(self, exact: np.ndarray, ours: np.ndarray) -> tuple[float, float | None]:
         if self.multi_label or len(exact) > 1:
@@ -121,9 +123,15 @@ class Classification(Task[np.ndarray, ClassTally]):
         sqnr = evidence.decibels([tally.signal for tally in tallies], [tally.noise for tally in tallies])
         commonest, count = Counter(tally.answer for tally in tallies).most_common(1)[0]
         if count >= limits.min_agreement * len(tallies):  # a model that always gave it would agree often enough
-            figures += _rare_answers_lost(evidence.where(lambda tally: tally.answer != commonest))
-            if self.head["scores"] != "indices":
+            rare = evidence.where(lambda tally: tally.answer != commonest)
+            kept = _rare_answers(rare)
+            if self.head["scores"] == "indices":  # then nothing but the other answers can tell the two apart
+                figures.append(kept)
+            else:
+                if len(rare.tallies) >= FEWEST_RARE and kept.interval.value < LOST:
+                    figures.append(kept)
                 figures.append(Figure("sqnr_db", "the SQNR", sqnr, limits.sqnr_db, "dB"))
+        figures += lost_class(evidence, [self._by_class(tally) for tally in tallies], self.class_name)
         metrics = {"sqnr_db": sqnr.value}
         hits = [tally.hits for tally in tallies if tally.hits]
         if not hits:
@@ -136,6 +144,10 @@ class Classification(Task[np.ndarray, ClassTally]):
             metrics["top5_float"] = float(np.mean([hit.float_top5 for hit in hits]))
         sound = above_chance("accuracy", evidence.share(metrics["float_accuracy"]), self._chance(evidence))
         return Score([retained, *figures, sound], metrics)
+
+    def _by_class(self, tally: ClassTally) -> ByClass:
+        kept = np.isin(tally.answer, tally.ours) if self.multi_label else np.equal(tally.answer, tally.ours)
+        return ByClass(np.array(tally.answer, np.int64), kept, np.ones(len(kept)))
 
     def _agreement(self, evidence: Evidence[ClassTally]) -> Figure:
         """The count, with a closer bound on few frames if our error is small beside the gaps between scores."""
@@ -202,13 +214,14 @@ class MultiLabelLogits(Classification):
         return special.expit(super().decode(outputs))
 
 
-def _rare_answers_lost(rare: Evidence[ClassTally]) -> list[Figure]:
-    """Such frames are too few to prove that their answers are kept, so they only count against a model."""
-    if len(rare.tallies) < FEWEST_RARE:
-        return []
-    kept = rare.share(1 - float(np.mean([tally.changed for tally in rare.tallies])))
+def _rare_answers(rare: Evidence[ClassTally]) -> Figure:
     title = "the share of the rarer answers that are unchanged"
-    return [Figure("rare_agreement", title, kept, RARE_KEPT)] if kept.value < RARE_KEPT else []
+    if not rare.tallies:
+        remedy = "The float model gives one answer to every frame, as a broken one would: add frames of other classes."
+        note = "as there are none"
+        return Figure("rare_agreement", title, Interval(0, 0, 1), LOST, remedy=remedy, note=note)
+    kept = rare.share(1 - float(np.mean([tally.changed for tally in rare.tallies])))
+    return Figure("rare_agreement", title, kept, LOST)
 
 
 def _overlap(one: tuple[int, ...], other: tuple[int, ...]) -> float:

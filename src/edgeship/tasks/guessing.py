@@ -22,6 +22,7 @@ COHERENT = 0.8  # the share of a mask's places that have their neighbour's class
 STANDS_OUT = 1.2  # times the height that the largest of as many normal values has by chance
 TOGETHER = 0.02  # values that move as one differ from each other by less than this share of their variation
 SATURATED = 0.01  # a probability this near to 0 or 1 is no measurement
+LEADS = 0.3  # the least probability of its answer that a trained segmenter usually has
 HUGE_GAP = 30  # between two logits: a certainty that no training reaches
 EMBEDDING_NAME = re.compile("embed|feat|descriptor|pooler", re.IGNORECASE)
 DEPTH_NAME = re.compile("depth|disparity", re.IGNORECASE)
@@ -33,6 +34,7 @@ class SampledOutput:
     name: str
     frames: np.ndarray  # the first axis counts frames, each of which has at least one axis
     layer: str | None = None  # the last operator that does more than move or scale it
+    weighs: bool = False  # whether it is a softmax by which the model weighs other values, as attention does
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -54,6 +56,10 @@ class SampledOutput:
     @property
     def is_float(self) -> bool:
         return self.frames.dtype.kind == "f"
+
+    @property
+    def is_ranking(self) -> bool:
+        return self.layer == "TopK" and not self.is_float and self.size == self.shape[-1] > 1
 
     @cached_property
     def within_unit(self) -> bool:
@@ -83,6 +89,8 @@ class SampledOutput:
         head = Head(task=task, outputs=[self.name], reason=reason)
         if task in ("classification", "segmentation"):
             head["scores"], head["axis"] = self._scores(task)
+        if task == "classification" and self.is_ranking:
+            head["ranked"] = self.shape[-1]
         return head
 
     def _scores(self, task: TaskName) -> tuple[Scores, int | None]:
@@ -104,6 +112,12 @@ class SampledOutput:
 
 
 def readings(output: SampledOutput, others: list[SampledOutput]) -> list[Head]:
+    if output.weighs:
+        return [output.head("regression", "it holds the weights of an attention")]
+    if output.is_ranking:
+        return [output.head("classification", "it lists the indices of the best scores")]
+    if output.is_float and output.layer == "TopK":
+        return [output.head("regression", "it lists the best scores")]
     if not output.is_float:
         if output.frames.dtype == np.uint8 and _colours(output) == 3:
             return [output.head("image", "it is a picture of bytes")]
@@ -113,7 +127,10 @@ def readings(output: SampledOutput, others: list[SampledOutput]) -> list[Head]:
         return [output.head("segmentation" if many else "classification", "it holds indices")]
     if (axis := output.softmax_axis) is not None:
         many = output.size >= FEWEST_PLACES * output.shape[axis]
-        return [output.head("segmentation" if many else "classification", "it is a softmax")]
+        classes = output.head("segmentation" if many else "classification", "it is a softmax")
+        # Where no class leads at most places, it may be a distribution that is used whole, as over disparities.
+        is_spread = many and np.median(output.frames[0].max(axis)) < LEADS
+        return [classes, _numbers(output)] if is_spread else [classes]
     if output.size == 1:
         return _of_number(output)
     if sum(side > 1 for side in output.item) == 1:

@@ -1,5 +1,6 @@
 """Pictures from pictures, as in denoising and super-resolution: PSNR against the float model's."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -7,9 +8,10 @@ from PIL import Image
 
 from edgeship.frames.frameset import Feed
 from edgeship.frames.pictures import grey_levels, planes
-from edgeship.tasks.base import Figure, Label, Score, Task
+from edgeship.tasks.base import Change, Figure, Label, Score, Task
 from edgeship.tasks.drawing import enlarged, grey_map
 from edgeship.tasks.evidence import Evidence
+from edgeship.tasks.minorities import change_of_values
 
 
 class PictureTally(NamedTuple):
@@ -25,6 +27,9 @@ class ImageToImage(Task[np.ndarray, PictureTally]):
     def compare(self, expected: np.ndarray, actual: np.ndarray, label: Label | None) -> PictureTally:
         noise = np.square(actual - expected).mean(dtype=np.float64)
         return PictureTally(float(noise), float(expected.min()), float(expected.max()))
+
+    def change(self, expected: Sequence[np.ndarray], actual: Sequence[np.ndarray]) -> Change | None:
+        return change_of_values(expected, actual)
 
     def score(self, evidence: Evidence[PictureTally]) -> Score:
         """The peak is the range that the float model's pictures span."""

@@ -8,9 +8,10 @@ import numpy as np
 from PIL import Image
 
 from edgeship.frames.frameset import Feed
-from edgeship.tasks.base import Figure, Label, Score, Task, above_chance
+from edgeship.tasks.base import Change, Figure, Label, Score, Task, above_chance
 from edgeship.tasks.drawing import grey_map
 from edgeship.tasks.evidence import Evidence, Interval
+from edgeship.tasks.minorities import change_of_values
 from edgeship.tasks.parts import OutputErrors, Part
 
 MOST_VALUES = 2048  # that are judged one by one
@@ -49,6 +50,11 @@ class RegressionTask(Task[np.ndarray, ValuesTally]):
         if truth is not None and truth.size == expected.size:
             labelled = np.array([truth.ravel(), expected.ravel(), actual.ravel()], np.float64)
         return ValuesTally(kept, error / (error + float(expected.var()) or 1), labelled)
+
+    def change(self, expected: Sequence[np.ndarray], actual: Sequence[np.ndarray]) -> Change | None:
+        """A map's variation is mostly from place to place, which a fixed answer has too. A list's is not."""
+        is_map = self.one_by_one and expected[0].size > max(expected[0].shape)
+        return change_of_values(expected, actual) if is_map else None
 
     def score(self, evidence: Evidence[ValuesTally]) -> Score:
         assert self.errors is not None

@@ -9,9 +9,10 @@ from PIL import Image
 from edgeship.frames.frameset import Feed
 from edgeship.frames.geometry import Geometry
 from edgeship.frames.truth import IGNORED
-from edgeship.tasks.base import Figure, Label, Score, Task, above_chance
+from edgeship.tasks.base import Change, Figure, Label, Score, Task, above_chance
 from edgeship.tasks.drawing import mask_on
 from edgeship.tasks.evidence import Evidence, Interval
+from edgeship.tasks.minorities import ByClass, change_of_classes, change_of_values, lost_class
 
 MOST_CLASSES = 2**16
 FEWEST_FOREGROUND = 16  # places, in all the masks together
@@ -22,7 +23,7 @@ SHOWN = 3
 @dataclass(frozen=True)
 class Mask:
     classes: np.ndarray
-    scores: np.ndarray | None  # a sample of them; None if the model gives indices
+    scores: np.ndarray | None  # None if the model gives indices
 
 
 @dataclass(frozen=True)
@@ -59,7 +60,7 @@ class Segmentation(Task[Mask, MaskTally]):
             return Mask(np.squeeze(values).astype(np.int64) % MOST_CLASSES, None)
         cut = 0.0 if self.head["scores"] == "logits" else 0.5
         classes = (values > cut).astype(np.int64) if axis is None else values.argmax(axis)
-        return Mask(np.squeeze(classes), values.ravel()[:: values.size // SAMPLED | 1].astype(np.float64))
+        return Mask(np.squeeze(classes), values.ravel())
 
     def class_count(self, outputs: Feed) -> int | None:
         axis = self.head["axis"]
@@ -77,8 +78,16 @@ class Segmentation(Task[Mask, MaskTally]):
             against_label = exact, ours
         signal = noise = 0.0
         if expected.scores is not None and actual.scores is not None:
-            signal, noise = float(expected.scores.var()), float(np.square(actual.scores - expected.scores).mean())
+            step = expected.scores.size // SAMPLED | 1
+            wanted, got = (scores[::step].astype(np.float64) for scores in (expected.scores, actual.scores))
+            signal, noise = float(wanted.var()), float(np.square(got - wanted).mean())
         return MaskTally(Overlaps.of(expected.classes, actual.classes), against_label, signal, noise)
+
+    def change(self, expected: Sequence[Mask], actual: Sequence[Mask]) -> Change | None:
+        wanted, got = ([mask.scores for mask in masks if mask.scores is not None] for masks in (expected, actual))
+        if wanted:
+            return change_of_values(wanted, got)
+        return change_of_classes([mask.classes for mask in expected], [mask.classes for mask in actual])
 
     def score(self, evidence: Evidence[MaskTally]) -> Score:
         tallies, limits = evidence.tallies, self.limits
@@ -97,6 +106,8 @@ class Segmentation(Task[Mask, MaskTally]):
         else:  # a model that saw only background would agree everywhere
             sqnr = evidence.decibels([tally.signal for tally in tallies], [tally.noise for tally in tallies])
             figures.append(Figure("sqnr_db", "the SQNR", sqnr, limits.sqnr_db, "dB"))
+        by_class = [ByClass(each.classes, each.counts[2], each.counts[:2].max(0)) for each in between]
+        figures += lost_class(evidence, by_class, self.class_name)
         if tallies[0].against_label is None:
             return Score(figures)
         exact, ours = evidence.jackknife(lambda some: _mean_iou(some, 0)), _mean_iou(tallies, 1)

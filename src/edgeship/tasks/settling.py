@@ -17,6 +17,7 @@ from edgeship.tasks.settings import KINDS, TASKS, TaskSettings
 log = logging.getLogger(__name__)
 
 SAMPLES = 16  # feeds
+MOVING = (*SHAPE_ONLY, *QDQ, "Cast")
 LABELLED: dict[LabelKind | None, TaskName] = {
     "class": "classification",
     "classes": "classification",
@@ -41,10 +42,7 @@ def settle(
     if unknown := sorted(set(kinds) - set(samples[0])):
         raise UserError(f"evaluate.kinds names '{unknown[0]}', which is no output", f"Use one of {list(samples[0])}.")
     layers = {value.name: _last_layer(value) for value in model.graph.outputs} if model else {}
-    outputs = [
-        SampledOutput(name, np.nan_to_num([np.atleast_1d(frame[name]) for frame in frames]), layers.get(name))
-        for name in samples[0]
-    ]
+    outputs = [_sampled(name, frames, layers.get(name)) for name in samples[0]]
     heads = _detector(frames, model, settings, kinds)
     known, why = _known_task(model, settings, labels)
     # The task is about one output. If several fit it, each may as well be what it looks like.
@@ -79,6 +77,20 @@ def frames_in(outputs: Feed, batch: int) -> list[Feed]:
     return [{name: values[row : row + 1] for name, values in outputs.items()} for row in range(batch)]
 
 
+def _sampled(name: str, frames: list[Feed], layer: ir.Node | None) -> SampledOutput:
+    values = np.nan_to_num([np.atleast_1d(frame[name]) for frame in frames])
+    is_map = sum(side > 1 for side in values.shape[1:]) > 1
+    weighs = is_map and layer is not None and layer.op_type == "Softmax" and _weighs_values(layer.outputs[0])
+    return SampledOutput(name, values, layer.op_type if layer else None, weighs)
+
+
+def _weighs_values(value: ir.Value) -> bool:
+    return any(
+        node.op_type in ("MatMul", "Einsum") or (node.op_type in MOVING and any(map(_weighs_values, node.outputs)))
+        for node in value.consumers()
+    )
+
+
 def _detector(samples: list[Feed], model: ir.Model | None, settings: TaskSettings, kinds: dict[str, str]) -> list[Head]:
     """Outputs whose meaning is stated one by one are no detector's, unless that is stated too."""
     stated = settings.name == "detection" or settings.format is not None
@@ -101,6 +113,8 @@ def _known_task(
 def _fits(task: TaskName, output: SampledOutput, insisted: bool) -> bool:
     """Whether an output can be the one that the task is about. A model may have others beside it."""
     sides = sum(side > 1 for side in output.item)
+    if output.weighs and not insisted:
+        return task == "regression"
     if task == "classification":
         return sides <= 1 or (insisted and sides == 2)
     if task == "segmentation":
@@ -121,12 +135,12 @@ def _lead_with_the_main_head(record: TaskRecord, known: TaskName | None) -> None
     record["name"] = record["heads"][0]["task"]
 
 
-def _last_layer(value: ir.Value | None) -> str | None:
+def _last_layer(value: ir.Value | None) -> ir.Node | None:
     while value is not None and (node := value.producer()):
         is_scaling = node.op_type == "Mul" and any(each and each.const_value is not None for each in node.inputs[1:])
         source = node.inputs[0].shape if node.op_type == "ReduceMean" and node.inputs[0] else None
         is_mean_of_one = source is not None and all(size == 1 for size in source)
-        if node.op_type not in (*SHAPE_ONLY, *QDQ, "Resize", "Cast") and not is_scaling and not is_mean_of_one:
-            return node.op_type
+        if node.op_type not in (*MOVING, "Resize") and not is_scaling and not is_mean_of_one:
+            return node
         value = node.inputs[0]
     return None

@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 from PIL import Image
 
 from edgeship.errors import UserError
+from edgeship.evaluate.gate import TaskReading
 from edgeship.frames.geometry import Geometry
 from edgeship.frames.truth import Boxes, Truth
 from edgeship.tasks.base import Label
@@ -83,13 +84,13 @@ def test_a_rare_class_counts_in_full_once_it_is_well_sampled(rare, expected):
     ],
 )
 def test_boxes_agree_as_sets(ours, expected):
-    assert count_agreed(found((A, 0.85, 0), (B, 0.8, 1)), ours, 0.001, 100) == expected
+    assert agreed_of(found((A, 0.85, 0), (B, 0.8, 1)), ours, 0.001, 100) == expected
 
 
 def test_a_score_that_just_crosses_a_threshold_changes_nothing():
-    assert count_agreed(found((A, 0.26, 0)), found((A, 0.24, 0)), 0.001, 100) == (1, 1)
-    assert count_agreed(found((A, 0.51, 0)), found(), 0.5, 100) == (0, 0)
-    assert count_agreed(found((A, 0.9, 0), (B, 0.5, 0)), found((A, 0.9, 0), (C, 0.5, 0)), 0, 2) == (2, 2)
+    assert agreed_of(found((A, 0.26, 0)), found((A, 0.24, 0)), 0.001, 100) == (1, 1)
+    assert agreed_of(found((A, 0.51, 0)), found(), 0.5, 100) == (0, 0)
+    assert agreed_of(found((A, 0.9, 0), (B, 0.5, 0)), found((A, 0.9, 0), (C, 0.5, 0)), 0, 2) == (2, 2)
 
 
 @settings(derandomize=True, max_examples=30, deadline=None)
@@ -97,7 +98,7 @@ def test_a_score_that_just_crosses_a_threshold_changes_nothing():
 def test_a_model_agrees_with_itself_even_in_boxes_that_are_inside_out(seed, count):
     rng = np.random.default_rng(seed)
     boxes = Detections(rng.uniform(0, 99, (count, 4)), np.sort(rng.random(count))[::-1], rng.integers(0, 3, count))
-    assert count_agreed(boxes, boxes, 0.001, 100) == (2 * len(boxes.confident().scores),) * 2
+    assert agreed_of(boxes, boxes, 0.001, 100) == (2 * len(boxes.confident().scores),) * 2
 
 
 def test_labels_are_met_in_the_pictures_own_pixels(task):
@@ -176,3 +177,20 @@ def test_labels_count_as_the_names_do(tmp_path, names, labelled_as):
 def test_a_model_may_leave_class_0_unused_where_the_ids_begin_at_1(task):
     boxes = found((A, 0.9, 2))
     assert score(task, [(boxes, boxes, Label(Truth(boxes=truth((A, 1))), None, [1, 2]))])[1]["map"] > 0.99
+
+
+@pytest.mark.parametrize(("kind", "lost"), [(0, "variation"), (1, "class_agreement")])
+def test_what_moves_among_parked_boxes_counts(task, kind, lost):
+    parked = [([30 * place, 50, 30 * place + 20, 70], 0.9, 0) for place in range(12)]
+    for sees in True, False:
+        reading = TaskReading(task, "detection", ())
+        for frame in range(40):
+            passer = ([15 * frame, 0, 15 * frame + 20, 20], 0.8, kind)
+            reading.add(found(*parked, passer), found(*parked, *[passer] * sees), None)
+        verdicts = {check["measure"]: check["verdict"] for check in reading.judged(range(40)).checks}
+        assert verdicts["box_agreement"] == "passed" and verdicts.get(lost) == (None if sees else "failed")
+
+
+def agreed_of(*arguments):
+    by_class = count_agreed(*arguments)
+    return by_class.kept.sum(), by_class.counted.sum()

@@ -3,15 +3,18 @@
 import numpy as np
 from scipy.optimize import linear_sum_assignment
 
+from edgeship.tasks.base import Change
 from edgeship.tasks.detection.boxes import CONFIDENT, Detections, overlaps
 from edgeship.tasks.detection.decoder import MAX_DETECTIONS
+from edgeship.tasks.minorities import ByClass
 
-# With these, the share of boxes that change follows the loss of mAP: see benchmarks/gate_detectors.py.
+# With these, the share of boxes that change follows the loss of mAP: see benchmarks/gate_threshold.py.
 SAME_PLACE = 0.85  # IoU
 SAME_SCORE = 0.15
+SAME_OBJECT = 0.5  # IoU
 
 
-def count_agreed(first: Detections, second: Detections, least_score: float, most: int) -> tuple[int, int]:
+def count_agreed(first: Detections, second: Detections, least_score: float, most: int) -> ByClass:
     """Of both models' confident boxes: how many have a partner of their own in the other model's, and how many count.
 
     A partner has the same class, and about the same place and score. It need not be confident itself, so a score that
@@ -22,7 +25,7 @@ def count_agreed(first: Detections, second: Detections, least_score: float, most
         & (np.abs(first.scores[:, None] - second.scores) <= SAME_SCORE)
         & (overlaps(first.corners, second.corners) >= SAME_PLACE)
     )
-    agreed = counted = 0
+    classes, agreed = [], []
     for own, other, pairs in ((first, second, same), (second, first, same.T)):
         scores = own.scores[own.scores >= CONFIDENT]
         rows, columns = linear_sum_assignment(pairs[: len(scores)], maximize=True)
@@ -31,6 +34,19 @@ def count_agreed(first: Detections, second: Detections, least_score: float, most
         is_full = len(other.scores) >= min(most, MAX_DETECTIONS)
         unreported = other.scores[-1] if is_full else least_score
         in_doubt = (scores - unreported <= SAME_SCORE / 3) & (scores >= unreported - SAME_SCORE)
-        agreed += int(has_partner.sum())
-        counted += int((has_partner | ~in_doubt).sum())
-    return agreed, counted
+        classes.append(own.classes[: len(scores)][has_partner | ~in_doubt])
+        agreed.append(has_partner[has_partner | ~in_doubt])
+    numbers, rows, counted = np.unique(np.concatenate(classes), return_inverse=True, return_counts=True)
+    return ByClass(numbers, np.bincount(rows, np.concatenate(agreed)), counted)
+
+
+def new_boxes_found(before: Detections, expected: Detections, actual: Detections) -> Change | None:
+    """Of the float model's sure boxes that were not there in an earlier frame, those that ours has about right."""
+    sure = expected.only(expected.scores >= CONFIDENT + SAME_SCORE)
+    new = sure.only(~_is_among(sure, before.confident()))
+    return Change(int(_is_among(new, actual.confident()).sum()), len(new.scores)) if len(new.scores) else None
+
+
+def _is_among(boxes: Detections, others: Detections) -> np.ndarray:
+    same = (boxes.classes[:, None] == others.classes) & (overlaps(boxes.corners, others.corners) >= SAME_OBJECT)
+    return same.any(axis=1)

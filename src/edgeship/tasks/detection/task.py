@@ -16,13 +16,14 @@ from edgeship.frames.truth import Boxes
 from edgeship.graph.runtime import session
 from edgeship.pasting import shell_override
 from edgeship.results.detector import Layout
-from edgeship.tasks.base import Figure, Label, Score, Task
-from edgeship.tasks.detection.agreement import count_agreed
+from edgeship.tasks.base import Change, Figure, Label, Score, Task
+from edgeship.tasks.detection.agreement import count_agreed, new_boxes_found
 from edgeship.tasks.detection.boxes import Detections
 from edgeship.tasks.detection.decoder import BOXES, CLASSES, SCORES, decoder
 from edgeship.tasks.detection.drawing import draw_boxes
 from edgeship.tasks.detection.precision import Precision, average_precision
 from edgeship.tasks.evidence import Evidence
+from edgeship.tasks.minorities import ByClass, lost_class
 
 CHANCE_MAP = 0.02  # any trained detector has more
 NEAR_CHANCE = (
@@ -44,9 +45,16 @@ class LabelledBoxes:
 
 @dataclass(frozen=True)
 class Tally:
-    agreed: int
-    counted: int
+    by_class: ByClass
     labelled: LabelledBoxes | None
+
+    @cached_property
+    def agreed(self) -> int:
+        return int(self.by_class.kept.sum())
+
+    @cached_property
+    def counted(self) -> int:
+        return int(self.by_class.counted.sum())
 
 
 class Detection(Task[Detections, Tally]):
@@ -72,13 +80,16 @@ class Detection(Task[Detections, Tally]):
             limits = 0.0, int(np.prod(self.layout["shapes"][self.layout["boxes"][0]["output"]][:-1]))
         else:
             limits = (nms["min_score"], nms["max_per_class"]) if nms else (0.0, len(expected.scores) or 1)
-        agreed, counted = count_agreed(expected, actual, *limits)
+        by_class = count_agreed(expected, actual, *limits)
         if label is None or label.truth.boxes is None:
-            return Tally(agreed, counted, None)
+            return Tally(by_class, None)
         if self.layout["anchors_assumed"]:
             raise self._anchors_needed()
         truth = self._numbered_as_the_model(label.truth.boxes, label.category_ids)
-        return Tally(agreed, counted, LabelledBoxes(truth, _in_picture(expected, label), _in_picture(actual, label)))
+        return Tally(by_class, LabelledBoxes(truth, _in_picture(expected, label), _in_picture(actual, label)))
+
+    def change(self, expected: Sequence[Detections], actual: Sequence[Detections]) -> Change | None:
+        return new_boxes_found(expected[0], expected[1], actual[1])
 
     def score(self, evidence: Evidence[Tally]) -> Score:
         labelled = evidence.where(lambda tally: tally.labelled is not None)
@@ -86,6 +97,7 @@ class Detection(Task[Detections, Tally]):
         score = self._against_labels(labelled) if has_objects else Score([])
         if any(tally.counted for tally in evidence.tallies):
             score.figures.append(self._agreement(evidence))
+            score.figures.extend(lost_class(evidence, [tally.by_class for tally in evidence.tallies], self.class_name))
         return score
 
     def _against_labels(self, evidence: Evidence[Tally]) -> Score:
