@@ -32,11 +32,12 @@ def test_an_inconclusive_bundle_is_kept_and_cannot_go_live(project):
 
 
 def test_a_metric_whose_file_changed_is_measured_again(project):
-    (project / "checks.py").write_text("def grade(expected, actual):\n    return float(open('grade.txt').read())\n")
-    for grade in 1, 0:
+    grading = "float(open('grade.txt').read()) + actual['y'].mean() / 100"
+    (project / "checks.py").write_text(f"def grade(expected, actual):\n    return {grading}\n")
+    for grade in 2, 0:
         (project / "grade.txt").write_text(str(grade))
         project.run(
-            "quantize=minmax", "device=none", "evaluate.metric=checks:grade", "evaluate.min_metric=1", ok=grade == 1
+            "quantize=minmax", "device=none", "evaluate.metric=checks:grade", "evaluate.min_metric=1", ok=grade == 2
         )
     assert project.summary()["evaluation"]["verdict"] == "failed" and project.bodies()["quantize"] == 1
 

@@ -28,7 +28,7 @@ def test_twelve_points_share_their_early_stages_and_the_best_deploys(project, la
     assert [row["point"] for row in rows] == list(map(str, range(12)))
     assert all(float(row["latency_ms"]) > 0 for row in rows)
     for model, own in {"model": rows[:6], "other": rows[6:]}.items():
-        assert table["best_by_model"][model] == max(own, key=lambda row: float(row["sqnr_db"]))["point"]
+        assert table["best_by_model"][model] == max(own, key=lambda row: float(row["margin_db"]))["point"]
     number = table["best_by_model"]["other"]
     command = table["points"][int(number)]["command"]
     assert table["best"] is None and command in output
@@ -145,3 +145,13 @@ def test_settings_stay_text_in_a_spreadsheet():
     points = {"0": summary(-3, 1, 1, command="edgeship run +a=1"), "1": summary(1, 1, 1)}
     first = next(csv.DictReader(sweep.as_csv(sweep.compare(points, None)).decode().splitlines()))
     assert (first["settings"], first["sqnr_db"]) == ("'+a=1", "-3")
+
+
+def test_points_are_ranked_by_labels_or_else_by_the_gates_margin():
+    points = {"0": summary(30, 1, 1), "1": summary(20, 1, 1)}
+    for point, margin in zip(points.values(), (1, 9)):
+        point["evaluation"]["margin_db"] = margin
+    assert sweep.compare(points, None)["best"] == "1" and sweep.merit(points["1"], None) == 9
+    for point, found in zip(points.values(), (0.4, 0.3)):
+        point["evaluation"]["metrics"]["map"] = found
+    assert sweep.compare(points, None)["best"] == "0"

@@ -30,7 +30,7 @@ def more_frames(figure: Figure, frames: int) -> int:
     value, low, high = figure.interval
     reach = value - low if value >= figure.least else high - value
     if not math.isfinite(reach):
-        return max(FEWEST_FRAMES, frames)
+        return max(2 * FEWEST_FRAMES, frames)
     more = frames * (reach / max(abs(value - figure.least), ROUNDING)) ** 2 - frames
     return int(float(f"{min(max(more, FEWEST_FRAMES, frames / 5), MOST_FRAMES):.2g}"))
 

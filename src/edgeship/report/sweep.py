@@ -7,12 +7,13 @@ import shlex
 from collections.abc import Collection
 
 from edgeship.errors import UserError
-from edgeship.results.evaluation import OUR_METRICS
 from edgeship.results.summary import Summary, SweepPoint, SweepSummary
 
-ACCURACIES = list(OUR_METRICS)[: list(OUR_METRICS).index("sqnr_db") + 1]  # the most direct first
+# Only labels can compare points whose float models differ, as by their preprocessing. Without them, the gate's margin
+# is the one figure that covers every output, and a project's own task and metric.
+OBJECTIVES = ("map", "accuracy", "miou", "r2", "margin_db")
 COSTS = ("size_mb", "latency_ms", "memory_mb", "estimated_ms", "estimated_sram_kb")
-COUNTS, COUNTABLE = ("accuracy", "agreement"), 100  # a share of fewer frames is too coarse to rank by
+COUNTABLE = 100  # an accuracy on fewer frames is too coarse to rank by
 FIGURES = {"size_mb": "{:.3f}", "mmacs": "{:,.1f}", "memory_mb": "{:.2f}", "offload": "{:.1%}", "latency_ms": "{:.2f}"}
 ESTIMATES = {"estimated_ms": "{:.2f}", "estimated_cycles": "{:,}", "estimated_sram_kb": "{:,.1f}"}  # a compiler's
 
@@ -145,7 +146,7 @@ def _inert(value: object) -> object:
 def _figures(table: SweepSummary) -> dict[str, str]:
     """The columns beside the metrics, with their formats. Estimates have them only if some point has any."""
     has_estimates = any(figure(point, name) is not None for point in table["points"] for name in ESTIMATES)
-    return FIGURES | ESTIMATES if has_estimates else FIGURES
+    return {"margin_db": "{:.2f}"} | FIGURES | (ESTIMATES if has_estimates else {})
 
 
 def _metric_names(table: SweepSummary) -> list[str]:
@@ -193,9 +194,9 @@ def _sound(point: SweepPoint) -> bool:
 
 def _objective(points: list[SweepPoint], counts: bool = True) -> str:
     """The most direct measure of accuracy that every point has."""
-    shared = (name for name in ACCURACIES if all(name in point["metrics"] for point in points))
+    shared = (name for name in OBJECTIVES if all(figure(point, name) is not None for point in points))
     if not counts or any(point["frames"] < COUNTABLE for point in points):
-        shared = (name for name in shared if name not in COUNTS)
+        shared = (name for name in shared if name != "accuracy")
     return next(shared, "sqnr_db")
 
 

@@ -29,7 +29,7 @@ class Depth(Task[np.ndarray, DepthTally]):
         expected, actual = _signed(expected, actual)
         valid = expected > 0
         errors = np.minimum(np.abs(actual[valid] - expected[valid]), expected[valid]) / expected[valid]
-        # Where there is no depth, an error is relative to the usual one. Counting all such places would dilute the rest.
+        # Where there is no depth, an error is relative to the usual one. Only such errors are counted.
         usual = expected[valid].mean() if valid.any() else 0
         invented = int((np.abs(actual[~valid] - expected[~valid]) > NEAR * np.maximum(usual, -expected[~valid])).sum())
         return DepthTally(len(errors) + invented, int((errors < NEAR).sum()), float(errors.sum()) + invented)
