@@ -9,7 +9,7 @@ import yaml
 from edgeship.errors import UserError
 from edgeship.frontends.importer import import_model
 from edgeship.frontends.reading import read_model
-from edgeship.frontends.tflite import operators
+from edgeship.frontends.tflite import interpreting, operators, tensors
 from edgeship.graph.runtime import run, session
 from support.graphs import ANYTHING, noise
 from support.tflite_files import Flat, on_litert
@@ -91,7 +91,8 @@ def after_a_convolution(file, sizes=(1, 7, 6, 4)):
 
 @pytest.mark.parametrize("planar", [False, True])
 @pytest.mark.parametrize("layer", LAYERS, ids=lambda layer: layer[0])
-def test_an_operator_gives_what_litert_gives(tmp_path, layer, planar):
+def test_an_operator_gives_what_litert_gives(tmp_path, monkeypatch, layer, planar):
+    monkeypatch.setattr(tensors, "interpret_apart", interpreting.interpret)  # a process for each would be slow
     kind, inputs, table, options = layer
     file = Flat()
     x = after_a_convolution(file) if planar else file.input([1, 7, 6, 4])
@@ -154,3 +155,18 @@ def test_a_truncated_file_is_refused_clearly(tmp_path, kept):
     path.write_bytes(path.read_bytes()[:kept])
     with pytest.raises(UserError, match="truncated or damaged"):
         read_model(path)
+
+
+def test_a_file_that_crashes_litert_is_refused_clearly(tmp_path):
+    file = Flat()
+    x = file.input([1, 4], "int8", (1.0, 0))
+    file.op("ADD", [x, x], "Add", "int8", (1e-12, 0))
+    with pytest.raises(UserError, match=r"LiteRT cannot run .* it crashes"):
+        read_model(file.save(tmp_path))
+
+
+def test_a_tensor_that_would_be_huge_is_refused_before_the_run(tmp_path):
+    file = Flat()
+    file.op("RESIZE_BILINEAR", [file.input([1, 2, 2, 1]), [17000, 17000]], "ResizeBilinear")
+    with pytest.raises(UserError, match="above the size limit"):
+        read_model(file.save(tmp_path))

@@ -40,5 +40,5 @@ def prove(layer: SourceLayer, known: Tensors) -> None:
 def _fault(layer: SourceLayer, detail: str) -> UserError:
     return UserError(
         f"{layer.kind} '{layer.outputs[0].name}' does not give in ONNX what LiteRT gives: {detail}",
-        "This is a fault in edgeship; please report it. An ONNX export of the model avoids it.",
+        "Unless the file is damaged, this is a fault in edgeship; please report it. An ONNX export avoids it.",
     )

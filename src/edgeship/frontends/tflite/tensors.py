@@ -1,13 +1,13 @@
 """A TFLite model's tensors, as one run of LiteRT finds them."""
 
-import warnings
 from collections.abc import Mapping
 from dataclasses import dataclass
 
 import numpy as np
-from ai_edge_litert.interpreter import Interpreter, OpResolverType
 
 from edgeship.frontends.tflite.file import TFLiteFile
+from edgeship.frontends.tflite.interpreting import interpret_apart
+from edgeship.graph.ir import limits
 from edgeship.graph.ir.qdq import QdqOperands
 
 
@@ -46,28 +46,13 @@ def grid_of(file: TFLiteFile, index: int, dtype: np.dtype) -> QdqOperands | None
 
 def run_file(file: TFLiteFile, feed: Mapping[int, np.ndarray], varying: set[int]) -> dict[int, TracedTensor]:
     """Every tensor that an operator reads or writes. `varying` holds the inputs that are not pinned."""
-    with warnings.catch_warnings(action="ignore"):  # that keeping every tensor is meant for debugging
-        interpreter = Interpreter(
-            model_content=file.packed(),
-            num_threads=1,
-            experimental_op_resolver_type=OpResolverType.BUILTIN_WITHOUT_DEFAULT_DELEGATES,
-            experimental_preserve_all_tensors=True,
-        )
-    for index, array in feed.items():
-        interpreter.resize_tensor_input(index, array.shape)
-    interpreter.allocate_tensors()
-    for index, array in feed.items():
-        interpreter.set_tensor(index, array)
-    interpreter.invoke()
-
     varying, wanted = set(varying), {*feed, *file.outputs}
     for operator in file.operators:
         if file.kind(operator) not in ("SHAPE", "RANK") and not varying.isdisjoint(operator.inputs):
             varying.update(operator.outputs)
             wanted.update(operator.inputs, operator.outputs)
-    tensors = {}
-    for index in wanted - {-1}:
-        stored = np.asarray(interpreter.get_tensor(index))
-        grid = grid_of(file, index, stored.dtype)
-        tensors[index] = TracedTensor(file.names[index], stored, grid, index not in varying)
-    return tensors
+    found = interpret_apart(file.packed(), feed, wanted - {-1}, limits.TENSOR_BYTES // 4)
+    return {
+        index: TracedTensor(file.names[index], stored, grid_of(file, index, stored.dtype), index not in varying)
+        for index, stored in found.items()
+    }
