@@ -1,5 +1,6 @@
 """What a flow run shows in Prefect's UI besides its tasks: its name and tags, progress, a table and the report."""
 
+from collections.abc import Sequence
 from pathlib import Path
 from typing import cast
 
@@ -16,27 +17,37 @@ from prefect.context import FlowRunContext
 from edgeship.errors import UserError
 from edgeship.flows.results import REPORT
 from edgeship.pipeline.run import Run
+from edgeship.pipeline.work import Labels
 from edgeship.report import markdown, sweep
 from edgeship.results.summary import Summary, SweepSummary
 
-
-def tags_of(labels: dict[str, str]) -> list[str]:
-    return [f"{key}:{value}" for key, value in labels.items()]
+MOST_TAGS = 20  # of one kind; Prefect limits how many an event may carry
 
 
-def name_of(labels: dict[str, str]) -> str:
-    return "-".join(labels.values())
+def tags_of(labels: Sequence[Labels]) -> list[str]:
+    """Those of every run that shares a task or a flow run. Of a kind with too many to tell anything, there are none."""
+    return [f"{key}:{value}" for key, values in _values(labels).items() if len(values) <= MOST_TAGS for value in values]
 
 
-def label_flow_run(name: str, runs: list[Run], labels: dict[str, str] | None = None) -> None:
+def name_of(labels: Sequence[Labels], *first: str) -> str:
+    """What the runs have in common, each word once."""
+    common = [values[0] for values in _values(labels).values() if len(values) == 1]
+    return "-".join(dict.fromkeys([*first, *common]))
+
+
+def _values(labels: Sequence[Labels]) -> dict[str, list[str]]:
+    keys = dict.fromkeys(key for each in labels for key in each)
+    return {key: list(dict.fromkeys(each[key] for each in labels if key in each)) for key in keys}
+
+
+def label_flow_run(name: str, runs: list[Run], labels: Labels | None = None) -> None:
     """Name the flow run for what it builds, which is known only once its parameters are composed."""
     context = FlowRunContext.get()
     assert context is not None and context.flow_run is not None
     flow_run = context.flow_run
-    tags = {*flow_run.tags, *tags_of(labels or {})}
+    tags = {*flow_run.tags, *tags_of([labels or {}, *(run.labels for run in runs)])}
     for run in runs:
         run.flow_run = str(flow_run.id)
-        tags.update(tag for tag in tags_of(run.labels) if len(runs) == 1 or not tag.startswith("point:"))
     flow_run.name = f"{name}-{flow_run.id.hex[-6:]}"
     with get_client(sync_client=True) as client:
         client.update_flow_run(flow_run.id, name=flow_run.name, tags=sorted(tags))

@@ -1,4 +1,6 @@
-"""The Prefect server: the name of our flows there, and whether it answers."""
+"""The Prefect server: the name of our flows there, whether it answers, and its concurrency limits."""
+
+from functools import cache
 
 from prefect.client.orchestration import get_client
 from prefect.settings import get_current_settings
@@ -20,3 +22,13 @@ def require_api() -> None:
                 f"The Prefect API at {client.api_url} does not answer",
                 "Start it with `prefect server start`, or set PREFECT_API_URL= to nothing to run without Prefect.",
             )
+
+
+@cache
+def limited_tags() -> frozenset[str]:
+    """The tags that have a concurrency limit."""
+    names: list[str] = []
+    with get_client(sync_client=True) as client:
+        while page := client.read_global_concurrency_limits(limit=100, offset=len(names)):
+            names += [limit.name for limit in page]
+    return frozenset(name.removeprefix("tag:") for name in names if name.startswith("tag:"))

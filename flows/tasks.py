@@ -20,12 +20,12 @@ from edgeship import cores, logs
 from edgeship.errors import UserError
 from edgeship.flows import artifacts
 from edgeship.flows.local import finish
-from edgeship.flows.server import FLOW, require_api
+from edgeship.flows.server import FLOW, limited_tags, require_api
 from edgeship.pipeline.config import FlowSettings
 from edgeship.pipeline.product import Product, runs_of
 from edgeship.pipeline.run import Pending, Run, kept_failure
 from edgeship.pipeline.store import Entry, Store, entry_name
-from edgeship.pipeline.work import Done, Work, perform
+from edgeship.pipeline.work import Done, Labels, Work, perform
 from edgeship.results.summary import Summary
 from edgeship.stages.deploy import LostDevice, deploy
 
@@ -57,6 +57,18 @@ def _send_logs_to_prefect() -> None:
     logs.send_to(handler, logging.INFO)
 
 
+def _begin(tags: list[str]) -> None:
+    """Give the running task its tags. It starts with only those that have a concurrency limit.
+
+    A task that starts with any tag first asks the server for a slot. That is a write, which SQLite refuses while it
+    records the tasks before, and the client then waits for seconds.
+    """
+    _send_logs_to_prefect()
+    context = TaskRunContext.get()
+    assert context is not None
+    context.task_run.tags = sorted({*context.task_run.tags, *tags})
+
+
 class _Rejected(UserError):
     """A stage kept its result and failed, as the gate does. The task fails, and the result is still reported."""
 
@@ -64,31 +76,35 @@ class _Rejected(UserError):
 
 
 @task(cache_policy=NO_CACHE, persist_result=False)
-def _stage(compute: Callable[[], Done]) -> State[Done]:
-    _send_logs_to_prefect()
+def _stage(compute: Callable[[], Done], tags: list[str]) -> State[Done]:
+    _begin(tags)
     done = compute()
-    get_run_logger().info("%s: %s", "Found in the store" if done.cached else "Computed", done.entry.folder.name)
     if error := kept_failure(done.entry):
         rejected = _Rejected(error.cause, error.remedy)
         rejected.done = done
         raise rejected
-    return Completed(name="Cached" if done.cached else "Completed", data=done)
+    message = f"{'Found in the store' if done.cached else 'Computed'}: {done.entry.folder.name}"
+    return Completed(name="Cached" if done.cached else "Completed", message=message, data=done)
 
 
 def submit(
     runner: TaskRunner[Any], work: Work, compute: Callable[[], Done], upstream: Sequence[PrefectFuture[Done]] = ()
 ) -> PrefectFuture[Done]:
-    return runner.submit(_task_for(work), {"compute": compute}, wait_for=upstream)
+    parameters = {"compute": compute, "tags": artifacts.tags_of(work.labels)}
+    return runner.submit(_task_for(work), parameters, wait_for=upstream)
 
 
-def _task_for(work: Work) -> Any:
-    return _labelled(_stage, work.stage.name, work.labels, work.config.flow)
+def _task_for(work: Work, *, hit: bool = False) -> Any:
+    return _labelled(_stage, work.stage.name, work.labels, work.config.flow, takes_slots=not hit)
 
 
-def _labelled(template: Any, stage: str, labels: dict[str, str], settings: FlowSettings) -> Any:
-    name = f"{stage}-{artifacts.name_of(labels)}".replace("{", "{{").replace("}", "}}")  # Prefect formats it
-    limit = settings.time_limit_seconds or None
-    return template.with_options(name=stage, task_run_name=name, tags=artifacts.tags_of(labels), timeout_seconds=limit)
+def _labelled(template: Any, stage: str, labels: Sequence[Labels], settings: FlowSettings, *, takes_slots: bool) -> Any:
+    return template.with_options(
+        name=stage,
+        task_run_name=artifacts.name_of(labels, stage).replace("{", "{{").replace("}", "}}"),  # Prefect formats it
+        tags=limited_tags().intersection(artifacts.tags_of(labels)) if takes_slots else None,
+        timeout_seconds=settings.time_limit_seconds or None,
+    )
 
 
 def result(outcome: PrefectFuture[Done] | State[Done]) -> Done:
@@ -101,7 +117,7 @@ def result(outcome: PrefectFuture[Done] | State[Done]) -> Done:
 class StageTasks:
     """Starts work as tasks that see this store, each shown after those whose results it reads.
 
-    Without a runner they run in the main thread, where Ctrl-C, time limits and progress bars work.
+    Hits, and all tasks if there is no runner, run in the main thread, where Ctrl-C, time limits and progress bars work.
     """
 
     def __init__(self, store: Store, runner: TaskRunner[Any] | None = None) -> None:
@@ -111,22 +127,23 @@ class StageTasks:
 
     def start(self, work: Work) -> Pending:
         compute, upstream = partial(perform, work, self._store), self._making(work.inputs.values())
-        if self._runner:
+        hit = self._store.find_or_adopt(work.recipe) is not None
+        if self._runner and not hit:
             outcome = submit(self._runner, work, compute, upstream)
         else:
-            outcome = _task_for(work)(compute, wait_for=upstream, return_state=True)
+            tags = artifacts.tags_of(work.labels)
+            outcome = _task_for(work, hit=hit)(compute, tags, wait_for=upstream, return_state=True)
         self._started[entry_name(work.recipe)] = outcome
         return partial(result, outcome)
 
     def deploy(self, release: list[Run], store: Store) -> None:
-        first, settings = release[0], release[0].config.flow
-        labels = {key: value for key, value in first.labels.items() if key != "model" or first.board is None}
-        retried = _labelled(_deploy, "deploy", labels, settings).with_options(
+        settings, labels = release[0].config.flow, [run.labels for run in release]
+        retried = _labelled(_deploy, "deploy", labels, settings, takes_slots=True).with_options(
             retries=settings.retries, retry_delay_seconds=settings.retry_delay_seconds
         )
         last = [run.entries[name] for run in release for name in ("evaluate", *run.config.flow.stages)]
         # Quoted, or Prefect would copy them in its search for futures.
-        retried(quote(release), quote(store), wait_for=self._making(last))
+        retried(quote(release), quote(store), artifacts.tags_of(labels), wait_for=self._making(last))
 
     def _making(self, entries: Iterable[Entry]) -> list[Any]:
         return [self._started[entry.folder.name] for entry in entries if entry.folder.name in self._started]
@@ -135,7 +152,7 @@ class StageTasks:
 def run_as_tasks(subject: Run | Product, store: Store) -> Summary:
     """Within a flow run, which takes its name from the subject."""
     runs = runs_of(subject)
-    artifacts.label_flow_run(artifacts.name_of(subject.labels), runs, subject.labels)
+    artifacts.label_flow_run(artifacts.name_of([subject.labels]), runs, subject.labels)
     with ExitStack() as stack:
         threads = None
         if isinstance(subject, Product):
@@ -151,8 +168,8 @@ def _connection_was_lost(_task: Any, _task_run: Any, state: Any) -> bool:
 
 
 @task(name="deploy", cache_policy=NO_CACHE, persist_result=False, retry_condition_fn=_connection_was_lost)
-def _deploy(release: list[Run], store: Store) -> None:
-    _send_logs_to_prefect()
+def _deploy(release: list[Run], store: Store, tags: list[str]) -> None:
+    _begin(tags)
     deploy(release, store)
     for device in release[0].devices:
         get_run_logger().info("%s verified release %s", device["host"], device["release"])

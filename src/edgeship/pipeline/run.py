@@ -117,20 +117,40 @@ def walk(runs: list[Run], start: Executor, advanced: Step = None) -> None:
                 with run.attempting(stage.name):
                     run.needs[stage.name] = stage.needs(run.config)
     for step in range(max((len(run.plan) for run in runs), default=0)):
-        pending: dict[str, Pending] = {}
-        waiting: list[tuple[Run, str]] = []
-        for run in runs:
-            if run.error is None and step < len(run.plan):
-                with run.attempting((stage := run.plan[step]).name):
-                    work = prepare(stage, run.config, run.needs[stage.name], run.entries)
-                    if (name := entry_name(work.recipe)) not in pending:
-                        pending[name] = start(replace(work, labels=run.labels))
-                    waiting.append((run, name))
-        results: dict[str, Done] = {}
-        for run, name in waiting:
-            with run.attempting(run.plan[step].name):
-                shared = name in results
-                results[name] = results.get(name) or pending[name]()
-                run.accept(run.plan[step].name, results[name], shared=shared)
+        started: list[tuple[Pending, list[Run]]] = []
+        for work, sharing in _distinct_work(runs, step):
+            with attempting_together(sharing, work.stage.name):
+                started.append((start(work), sharing))
+        for pending, sharing in started:
+            with attempting_together(sharing, name := sharing[0].plan[step].name):
+                done = pending()
+                for run in sharing:
+                    with run.attempting(name):
+                        run.accept(name, done, shared=run is not sharing[0])
         if advanced:
             advanced()
+
+
+def _distinct_work(runs: list[Run], step: int) -> list[tuple[Work, list[Run]]]:
+    """What the runs need at this step of their plans, each with the runs that need it."""
+    distinct: dict[str, tuple[Work, list[Run]]] = {}
+    for run in runs:
+        if run.error is None and step < len(run.plan):
+            with run.attempting((stage := run.plan[step]).name):
+                work = prepare(stage, run.config, run.needs[stage.name], run.entries)
+                distinct.setdefault(entry_name(work.recipe), (work, []))[1].append(run)
+    return [
+        (replace(work, labels=tuple(run.labels for run in sharing)), sharing) for work, sharing in distinct.values()
+    ]
+
+
+@contextmanager
+def attempting_together(runs: list[Run], stage: str) -> Iterator[None]:
+    """Record an error in the block as the failure of all these runs."""
+    first, *others = runs
+    completed = False
+    with first.attempting(stage):
+        yield
+        completed = True
+    for run in [] if completed else others:
+        run.failed_stage, run.error, run.trace = first.failed_stage, first.error, first.trace

@@ -4,7 +4,7 @@ import gc
 import json
 import logging
 import time
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass
 from functools import cache, lru_cache
 from pathlib import Path
 
@@ -18,6 +18,8 @@ from edgeship.pipeline.store import Entry, Recipe, Store, digest
 
 log = logging.getLogger(__name__)
 
+Labels = dict[str, str]  # what tells a run from others: its model, target, board and point
+
 
 @dataclass(frozen=True)
 class Work:
@@ -29,7 +31,7 @@ class Work:
     inputs: dict[str, Entry]
     sources: dict[str, Path]
     modules: tuple[str, ...]  # those that its needs name
-    labels: dict[str, str] = field(default_factory=dict)  # those of the first run that needs it
+    labels: tuple[Labels, ...] = ()  # those of each run that needs it
 
 
 @dataclass(frozen=True)
