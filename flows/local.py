@@ -3,14 +3,14 @@
 import signal
 import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import partial
-from itertools import groupby
 
 from edgeship import cores, interrupts
 from edgeship.errors import UserError
-from edgeship.flows import approval, products
+from edgeship.flows import products
+from edgeship.flows.going_live import Deployer, go_live
 from edgeship.flows.results import check_out, leave_results
 from edgeship.pipeline.outcome import summarise
 from edgeship.pipeline.product import Product
@@ -19,8 +19,6 @@ from edgeship.pipeline.store import Store
 from edgeship.pipeline.work import Done, Work, perform
 from edgeship.results.summary import Summary
 from edgeship.stages import deploy
-
-Deployer = Callable[[list[Run], Store], None]  # takes the runs that make one release
 
 
 def complete_here(subject: Run | Product, store: Store) -> Summary:
@@ -53,9 +51,7 @@ def finish_all(runs: list[Run], store: Store, start: Executor, deployer: Deploye
     with store.in_use():
         try:
             walk(runs, start_unless_interrupted, step)
-            for release in _releases(runs):  # one at a time, so that they do not disturb each other's latency
-                interrupts.raise_if_received()
-                _deploy(release, store, deployer)
+            go_live(runs, store, deployer)
             interrupts.raise_if_received()
         except KeyboardInterrupt:
             for run in runs:
@@ -63,34 +59,6 @@ def finish_all(runs: list[Run], store: Store, start: Executor, deployer: Deploye
                 leave_results(run)
             raise
         return [leave_results(run) for run in runs]
-
-
-def _releases(runs: list[Run]) -> Iterator[list[Run]]:
-    """The runs that go to a device together. Of a product, nothing more does once any part has failed."""
-    if not runs or runs[0].board is None:
-        yield from ([run] for run in runs if deploy.wanted(run))
-        return
-    for _, of_board in groupby(runs, lambda run: run.board):
-        release = list(of_board)
-        if not any(map(_stops_the_rest, runs)) and all(map(deploy.wanted, release)):
-            yield release
-
-
-def _stops_the_rest(run: Run) -> bool:
-    """A board that is merely offline says nothing against the product."""
-    only_offline = bool(run.devices) and all(device["ok"] or device["offline"] for device in run.devices)
-    return run.error is not None and not only_offline
-
-
-def _deploy(release: list[Run], store: Store, deployer: Deployer) -> None:
-    first, *others = release
-    with first.attempting("deploy"):
-        if not first.trial:
-            models = ", ".join(run.name for run in release)
-            approval.require(first.config.device, f"{models} for {first.config.target.name}", store.project)
-        deployer(release, store)
-    for run in others:
-        run.failed_stage, run.error = first.failed_stage, first.error
 
 
 @contextmanager
@@ -124,12 +92,12 @@ def in_process(store: Store) -> Executor:
     return lambda work: partial(limited, work)
 
 
-def deploy_with_retries(release: list[Run], store: Store) -> None:
+def deploy_with_retries(release: list[Run], store: Store, hold: bool) -> None:
     flow = release[0].config.flow
     for retries_left in range(flow.retries, -1, -1):
         try:
             with _time_limit(flow.time_limit_seconds):
-                return deploy.deploy(release, store)
+                return deploy.deploy(release, store, hold)
         except deploy.LostDevice:
             if not retries_left:
                 raise

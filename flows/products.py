@@ -78,7 +78,7 @@ def _row(run: Run, summary: Summary) -> ProductBuild:
         board=str(run.board),
         model=run.name,
         target=run.config.target.name,
-        release=run.devices[0]["release"] if run.devices else None,
+        release=next((each["release"] for each in run.devices if each["activated"] or run.trial), None),
         figures=sweep.point_of(f"{run.board}/{run.name}", summary),
     )
 

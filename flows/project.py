@@ -24,6 +24,7 @@ from edgeship.results.model import IMPORT
 from edgeship.results.summary import Summary
 from edgeship.stages.deploy import device_of
 from edgeship.stages.order import Verb, every_stage, new_run
+from edgeship.stages.versus import guard_for
 
 Complete = Callable[[Run | Product, Store], Summary]  # takes a run or a product to its end
 Announce = Callable[[int, Summary], None]  # told of each point of a sweep as it ends
@@ -76,9 +77,10 @@ class Project:
     def promote(self, release: str, source: str, overrides: list[str]) -> list[Deployment]:
         """Put a release live on the device of the overrides. `source` is the choice of device that has verified it."""
         origin = device_of(self.config([f"device={source}"]))
-        destination = self.device_config(overrides).device
-        approval.require(destination, f"release {release}", self.folder)
-        return copying.promote(release, origin, destination, self.folder)
+        config = self.device_config(overrides)
+        approval.require(config.device, f"release {release}", self.folder)
+        guard = partial(guard_for, config=config, store=self.store)
+        return copying.promote(release, origin, config.device, self.folder, guard)
 
     def run(self, overrides: list[str], complete: Complete = dispatch.complete) -> RunResult:
         with results.leaving_failure(overrides, self.folder):

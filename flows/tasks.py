@@ -136,14 +136,14 @@ class StageTasks:
         self._started[entry_name(work.recipe)] = outcome
         return partial(result, outcome)
 
-    def deploy(self, release: list[Run], store: Store) -> None:
+    def deploy(self, release: list[Run], store: Store, hold: bool) -> None:
         settings, labels = release[0].config.flow, [run.labels for run in release]
-        retried = _labelled(_deploy, "deploy", labels, settings, takes_slots=True).with_options(
+        retried = _labelled(_deploy, "verify" if hold else "deploy", labels, settings, takes_slots=True).with_options(
             retries=settings.retries, retry_delay_seconds=settings.retry_delay_seconds
         )
         last = [run.entries[name] for run in release for name in ("evaluate", *run.config.flow.stages)]
         # Quoted, or Prefect would copy them in its search for futures.
-        retried(quote(release), quote(store), artifacts.tags_of(labels), wait_for=self._making(last))
+        retried(quote(release), quote(store), hold, artifacts.tags_of(labels), wait_for=self._making(last))
 
     def _making(self, entries: Iterable[Entry]) -> list[Any]:
         return [self._started[entry.folder.name] for entry in entries if entry.folder.name in self._started]
@@ -168,11 +168,12 @@ def _connection_was_lost(_task: Any, _task_run: Any, state: Any) -> bool:
 
 
 @task(name="deploy", cache_policy=NO_CACHE, persist_result=False, retry_condition_fn=_connection_was_lost)
-def _deploy(release: list[Run], store: Store, tags: list[str]) -> None:
+def _deploy(release: list[Run], store: Store, hold: bool, tags: list[str]) -> None:
     _begin(tags)
-    deploy(release, store)
+    deploy(release, store, hold)
     for device in release[0].devices:
-        get_run_logger().info("%s verified release %s", device["host"], device["release"])
+        if device["ok"]:
+            get_run_logger().info("%s verified release %s", device["host"], device["release"])
 
 
 def as_flow_run(subject: Run | Product, store: Store) -> Summary:

@@ -1,10 +1,9 @@
 """deploy: an active release on a device. Proves that the device reproduces the reference outputs. Never cached."""
 
 import logging
-import threading
 import time
 from dataclasses import replace
-from functools import partial
+from pathlib import Path
 from typing import cast
 
 from edgeship.devices import rollout
@@ -17,15 +16,19 @@ from edgeship.pipeline.outcome import bundle_files
 from edgeship.pipeline.provenance import provenance_of
 from edgeship.pipeline.run import Run
 from edgeship.pipeline.store import Store
-from edgeship.results.bundle import COMPILE, MANIFEST, REAL_FRAMES, Manifest
-from edgeship.results.device import Deployment, HeldModel, ReleaseContents
-from edgeship.stages.versus import require_no_worse
+from edgeship.results.bundle import COMPILE, MANIFEST, REAL_FRAMES
+from edgeship.results.device import Deployment
+from edgeship.stages.versus import Challenger, Guard
 
 log = logging.getLogger(__name__)
 
 
 class LostDevice(UserError):
     """A failure that another try may mend."""
+
+
+class OnlyOffline(LostDevice):
+    """Every host that failed could not be reached at all."""
 
 
 def wanted(run: Run) -> bool:
@@ -42,8 +45,11 @@ def wanted(run: Run) -> bool:
     return True
 
 
-def deploy(runs: list[Run], store: Store) -> None:
-    """Deploy one run, or the runs of one of a product's boards. Those are one release, with a folder for each model."""
+def deploy(runs: list[Run], store: Store, hold: bool = False) -> None:
+    """Deploy one run, or the runs of one of a product's boards. Those are one release, with a folder for each model.
+
+    With `hold` the hosts that answer go through all but the switch.
+    """
     for run in runs:
         if remaining := COMPILE.read(run.entries["compile"].folder)["remaining"]:
             raise UserError("This bundle is only prepared, so it cannot be deployed", remaining)
@@ -57,15 +63,41 @@ def deploy(runs: list[Run], store: Store) -> None:
             release,
             device_of(first.config),
             project=store.project,
-            activate=not first.trial,
+            activate=not (first.trial or hold),
+            hold=hold,
             provenance=[] if first.trial else [provenance_of(run, store.project) for run in runs],
             real_frames={folder: run.entries["compile"].folder / REAL_FRAMES for folder, run in by_folder.items()},
-            guard=_Guard(by_folder),
+            guard=Guard({folder: _challenger(run, release / folder) for folder, run in by_folder.items()}),
         )
+    results = list(map(_after, first.devices, results)) or results
     for folder, run in by_folder.items():
         run.devices = [_figures_of(folder, result) for result in results]
-        run.stages["deploy"] = {"cached": False, "seconds": round(time.perf_counter() - start, 3)}
-    raise_failures(results)
+        seconds = time.perf_counter() - start + (run.stages["deploy"]["seconds"] if "deploy" in run.stages else 0)
+        run.stages["deploy"] = {"cached": False, "seconds": round(seconds, 3)}
+    raise_failures([result for result in results if not (hold and result["offline"])])
+
+
+def undo(runs: list[Run], store: Store) -> list[Deployment]:
+    """Return each host that `deploy` switched to what it had. There is a result for each of those."""
+    undone = rollout.undo(runs[0].devices, device_of(runs[0].config), store.project) if runs[0].devices else []
+    returned = {result["host"] for result in undone if result["ok"]}
+    for device in (device for run in runs for device in run.devices if device["host"] in returned):
+        device["activated"] = False
+    return undone
+
+
+def _challenger(run: Run, bundle: Path) -> Challenger:
+    return Challenger(bundle, MANIFEST.read(bundle), run.config, lambda: run.entries["frames"], run.outdone)
+
+
+def _after(earlier: Deployment, result: Deployment) -> Deployment:
+    """A visit to a host, with what an earlier visit of the same run did there."""
+    both = result.copy()
+    both["uploaded"] |= earlier["uploaded"]
+    both["cached"] &= earlier["cached"] or not earlier["ok"]
+    if earlier["activated"]:
+        both["activated"], both["replaced"] = True, earlier["replaced"]
+    return both
 
 
 def _release_files(by_folder: dict[str, Run]) -> Files:
@@ -85,40 +117,6 @@ def _figures_of(folder: str, result: Deployment) -> Deployment:
     return own
 
 
-class _Guard:
-    """Compares each model that has been retrained with the live one, on the first board that has that live."""
-
-    def __init__(self, by_folder: dict[str, Run]) -> None:
-        self.by_folder = by_folder
-        self.outdone: set[str] = set()
-        self.lock = threading.Lock()
-
-    def __call__(self, live: ReleaseContents, new: ReleaseContents, runs_live: rollout.RunsLive) -> None:
-        successors = {model["folder"]: model["bundle"] for model in new["models"]}
-        for model in live["models"]:
-            run = self.by_folder[model["folder"]]
-            if model["bundle"] == successors[model["folder"]] or _sources(live, run) == _sources(new, run):
-                continue  # the gate has held both to one float model
-            with self.lock:
-                if model["bundle"] not in self.outdone:
-                    self._compare(live["release"], model, runs_live, run)
-                    self.outdone.add(model["bundle"])
-
-    def _compare(self, release: str, model: HeldModel, runs_live: rollout.RunsLive, run: Run) -> None:
-        from edgeship.devices.answers import DoesNotRun
-
-        try:
-            require_no_worse(run, cast(Manifest, model), partial(runs_live, release, model))
-        except DoesNotRun:
-            log.warning("The live release no longer runs, so %s was not compared with it", run.name)
-
-
-def _sources(release: ReleaseContents, run: Run) -> list[str]:
-    """The hashes of the files of the run's model, as a release records them."""
-    hashes = next((origin["hashes"] for origin in release["provenance"] if origin["model"] == run.name), {})
-    return sorted(digest for name, digest in hashes.items() if name != "frames")
-
-
 def device_of(config: Config) -> DeviceSettings:
     """The device's settings. If it is this machine, they also get the variables that the target's runtime needs."""
     if config.device.kind not in ("auto", "local"):
@@ -135,5 +133,6 @@ def raise_failures(results: list[Deployment]) -> None:
             if done := len(results) - len(failures):
                 remedy = f"It succeeded on {done} of {len(results)}; when the others answer, run it again"
                 remedy += " or use `edgeship sync`." if any(result["activated"] for result in results) else "."
-            raise LostDevice(f"Deployment failed on {causes}", remedy)
+            kind = OnlyOffline if all(result["offline"] for result in failures) else LostDevice
+            raise kind(f"Deployment failed on {causes}", remedy)
         raise UserError(f"Deployment failed on {causes}", "The live release there was not changed.")

@@ -111,7 +111,21 @@ def test_with_an_api_a_run_is_a_flow_run_and_a_failed_stage_fails_it(project, se
     project.run("evaluate.min_sqnr_db=99", "evaluate.kinds={y:values}", ok=False, **server.env)
     assert server.latest()["state_type"] == "FAILED" and ("evaluate", "FAILED") in server.states(6)
     assert project.summary()["evaluation"]["passed"] is False
-    assert [task["state_name"] for task in server.tasks(6) if task["name"].startswith("import")] == ["Cached"]
+    (hit,) = [task for task in server.tasks(6) if task["name"].startswith("import")]
+    assert hit["state_name"] == "Cached" and hit["tags"] == ["model:model", "target:onnxruntime"]
+
+    server.ask("concurrency_limits/", tag="model:held", concurrency_limit=0)
+    project.run("model.name=held", "device=none", **server.env)  # a hit needs no slot
+    assert "limit" in project.run("model.name=held", "quantize=fast", ok=False, **server.env)
+
+
+def test_a_shared_task_has_the_tags_of_all_its_builds_and_the_name_that_they_share():
+    from edgeship.flows.artifacts import name_of, tags_of
+
+    labels = [{"model": "read", "target": target, "board": target} for target in ("litert", "am68a")]
+    assert name_of(labels, "frames") == "frames-read" and name_of(labels[:1], "compile") == "compile-read-litert"
+    assert tags_of(labels) == ["model:read", "target:litert", "target:am68a", "board:litert", "board:am68a"]
+    assert tags_of([{"model": "read", "point": str(point)} for point in range(500)]) == ["model:read"]
 
 
 def test_approval_needs_prefect_and_is_never_skipped(project):

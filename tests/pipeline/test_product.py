@@ -8,6 +8,7 @@ import yaml
 from edgeship.errors import UserError
 from edgeship.flows.project import Project
 from support.project import small_model
+from support.system import free_port
 
 MODELS = {
     name: {"model": {"path": path}, "frames": {"path": "frames"}, "preprocess": "unit", "quantize": "fast"}
@@ -91,3 +92,26 @@ def test_builds_share_their_stages_and_an_edit_rebuilds_one_model(project):
     output = project.sh("edgeship", "run", "product=camera", ok=False)
     assert project.bodies() == {"shapes": 1} and "no part of camera" in output
     assert project.summary()["status"] == "failed" and not (project / "data/device").exists()
+
+
+@pytest.mark.slow
+def test_a_product_goes_live_on_all_of_its_boards_or_on_none(project):
+    def run(*overrides, ok, **kiosk):
+        boards = {"gate": {"device": {"restart": "echo >> restarts"}}, "kiosk": {"device": kiosk or "local"}}
+        declare(project, {"detect": MODELS["detect"]}, boards)
+        output = project.sh("edgeship", "run", "product=camera", "flow.retries=0", *overrides, ok=ok)
+        return output, [link.resolve().name for link in sorted(project.folder.glob("data/device/*/current"))]
+
+    restarts = project / "data/device/gate/restarts"
+    output, live = run(ok=False, latency_budget_ms=1e-6)
+    assert "over the budget" in output and not live and not restarts.exists()
+    assert project.summary("out/gate/detect")["status"] == "compiled"
+    _, first = run(ok=True)
+    assert len(first) == 2 and project.summary("out/kiosk/detect")["devices"][0]["uploaded"]
+
+    output, live = run("frames.count=4", ok=False, health="false")
+    assert "taken back on local (gate)" in output and "is live" not in output and live == first
+    assert restarts.read_text() == "\n" * 3 and not any(build["release"] for build in project.summary()["builds"])
+
+    output, live = run("frames.count=4", ok=False, use="ssh", host="127.0.0.1", port=free_port())
+    assert "is live on gate, and not on kiosk" in output and live[0] != first[0]

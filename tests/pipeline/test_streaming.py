@@ -40,6 +40,19 @@ def test_the_runner_keeps_a_state_that_does_not_drift(project, target):
     assert np.array_equal(infer({"x": steps[0]})["gain"], found[0])
 
 
+def test_two_builds_are_compared_each_with_its_own_state(project):
+    """From a state of zeros the two answer alike. One then remembers its input, and the other the opposite."""
+    signature = "(float[1,1,4] x, float[1,1,4] state) => (float[1,1,4] y, float[1,1,4] next_state)"
+    settings = [*OWN, "model.state={state: next_state}", "quantize=none", "task=regression"]
+    for out, sign in ("old", 1), ("out", -1):
+        write(project.folder, signature, "y = Add(x, state) next_state = Mul(x, gain)", gain=np.full(4, 3.0 * sign))
+        output = project.sh("edgeship", "run", *settings, f"out={out}", ok=out == "old")
+    assert "bears no relation" in output
+    for other in [], ["--against", "old"]:
+        assert "unrelated:" in project.sh("edgeship", "diff", "out", *other, ok=False)
+    assert "fit:" in project.sh("edgeship", "diff", "old")
+
+
 def test_a_doubt_is_asked_about_and_a_model_that_drifts_then_fails(project):
     """A running sum of values that 8 bits round one way: each step is all but exact, and the total is not."""
     signature = "(float[1,1,4] x, float[1,1,4] a) => (float[1,1,2] y, float[1,1,4] b)"

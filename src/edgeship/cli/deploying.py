@@ -7,18 +7,21 @@ from edgeship.devices import rollout
 from edgeship.devices.bundle import BundleFolder
 from edgeship.flows import approval
 from edgeship.pipeline.config import Config
+from edgeship.pipeline.store import Store
 from edgeship.report import terminal, wording
 from edgeship.results.bundle import Manifest
 from edgeship.results.device import Deployment
 from edgeship.results.evaluation import measured_what_ships
 from edgeship.stages.deploy import raise_failures
+from edgeship.stages.versus import guard_for
 
 
 def deploy(bundle: Path, config: Config, as_json: bool) -> int:
     given = BundleFolder(bundle)
     given.check_hashes()  # even if the device has this release, and nothing would be uploaded
     approval.require(config.device, f"release {given.release}", Path.cwd())
-    results = rollout.deploy(bundle, config.device, project=Path.cwd(), activate=True)
+    guard = guard_for(bundle, config, Store(Path.cwd()))
+    results = rollout.deploy(bundle, config.device, project=Path.cwd(), activate=True, guard=guard)
     gates = " ".join(dict.fromkeys(map(_gate, given.bundles.values())))
     return _show(results, f"deployed: release {given.release} is current. {gates}", as_json)
 

@@ -73,7 +73,8 @@ def _answers(bundle: BundleFolder) -> versus.Answers:
             raise UserError(
                 cause, f"Compare it where {bundle.only_manifest()['target']}'s runtime is installed."
             ) from error
-        return map(infer, feeds)
+        state = bundle.only_manifest().get("state", {})  # a runner keeps its own, unless it is given one
+        return (infer({name: values for name, values in feed.items() if name not in state}) for feed in feeds)
 
     return answers
 

@@ -86,7 +86,9 @@ def _look_up(run: Run, store: Store) -> Iterator[tuple[str, str]]:
 def _why(recipe: Recipe, store: Store) -> str:
     if (store.entries / entry_name(recipe)).exists():
         return "its stored result is damaged"
-    earlier = min(store.recipes(recipe["stage"]), key=partial(_distance, recipe), default=None)
+    earlier = min(
+        (entry.recipe for entry in store.unchecked(recipe["stage"])), key=partial(_distance, recipe), default=None
+    )
     if earlier is None:
         return "it has never run"
     reasons = ["its code changed"] if earlier["code"] != recipe["code"] else []

@@ -1,6 +1,6 @@
 """A new build against an old one, on the same frames. docs/products.md gives the rules."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator, Mapping
 
 import numpy as np
 
@@ -18,7 +18,7 @@ from edgeship.tasks.settling import frames_in
 
 LEAST_RELATION = 0.3
 MOST_FEEDS = 256
-Answers = Callable[[Iterable[Feed]], Iterable[Feed]]  # a model's outputs for each feed, in order
+Answers = Callable[[Iterable[Feed]], Iterable[Feed]]  # a model's outputs for each feed; it keeps its own state
 
 
 class Relation:
@@ -61,24 +61,55 @@ def incompatibility(old: Manifest | HeldModel, new: Manifest) -> Difference | No
 def compare(
     old: Answers, new: Answers, frames: FrameSet, task: TaskRecord, limits: Thresholds, most: int = MOST_FEEDS
 ) -> Difference:
-    """Of more than `most` feeds, a seeded sample is used."""
-    chosen = sorted(np.random.default_rng(0).permutation(len(frames))[:most].tolist())
+    """Of more than `most` feeds, a seeded sample is used; of a streaming model's, the first steps."""
+    order = np.arange(len(frames)) if frames.state else np.random.default_rng(0).permutation(len(frames))
+    chosen = sorted(order[:most].tolist())
     comparison = Comparison(task, limits, [], frames.label_kind)
     relations: dict[str, Relation] = {}
     before, after = (model(frames[position] for position in chosen) for model in (old, new))
-    for position, was, now in zip(chosen, before, after, strict=True):
-        was = {
-            name: np.nan_to_num(values, posinf=0, neginf=0) for name, values in without_state(was, frames.state).items()
-        }
-        for name, values in was.items():
-            relations.setdefault(name, Relation()).add(values, now[name])
+    for position, (was, now) in zip(chosen, _related(before, after, frames.state, relations), strict=True):
         indices = range(position * frames.batch, len(frames.samples))
         for index, one_was, one_now in zip(indices, frames_in(was, frames.batch), frames_in(now, frames.batch)):
             truth = frames.truth(index)
             label = Label(truth, frames.geometry(index), frames.category_ids) if truth else None
             comparison.add(one_was, one_now, label, frames.groups[index])
-    varying = {name: round(value, 4) for name, each in relations.items() if (value := each.value) is not None}
-    return _judged(comparison.verdict(), varying)
+    return _judged(comparison.verdict(), _varying(relations))
+
+
+def compare_unseen(old: Iterable[Feed], new: Iterable[Feed], state: Mapping[str, str]) -> Difference:
+    """By their outputs on made-up frames, where the real ones are not to be had. Only a relation can make it fit."""
+    relations: dict[str, Relation] = {}
+    count = sum(1 for _ in _related(old, new, state, relations))
+    relation = _varying(relations)
+    found = Difference(verdict="unrelated", reason="", frames=count, relation=relation, agreement={}, labelled=None)
+    finding = _unrelated(relation) if relation else "The other's outputs never vary, so there is no telling"
+    if finding is None:
+        found["verdict"], finding = "fit", "Its answers are related to the other's; no labels could be used"
+    found["reason"] = f"Its own frames are not in this project's store, so made-up ones stood in. {finding}"
+    return found
+
+
+def _related(
+    old: Iterable[Feed], new: Iterable[Feed], state: Mapping[str, str], relations: dict[str, Relation]
+) -> Iterator[tuple[Feed, Feed]]:
+    """The two models' answers to each feed, which are added to the `relations` as they pass."""
+    for was, now in zip(old, new, strict=True):
+        was = {name: np.nan_to_num(values, posinf=0, neginf=0) for name, values in without_state(was, state).items()}
+        for name, values in was.items():
+            relations.setdefault(name, Relation()).add(values, now[name])
+        yield was, without_state(now, state)
+
+
+def _varying(relations: dict[str, Relation]) -> dict[str, float]:
+    return {name: round(value, 4) for name, each in relations.items() if (value := each.value) is not None}
+
+
+def _unrelated(relation: dict[str, float]) -> str | None:
+    weakest = min(relation, key=relation.__getitem__, default=None)
+    if weakest is None or relation[weakest] >= LEAST_RELATION:
+        return None
+    figures = f"{relation[weakest]:.2f}, where 1 is the same and {LEAST_RELATION} the least"
+    return f"Its output '{weakest}' bears no relation to the other's ({figures})"
 
 
 def _judged(verdict: Verdict, relation: dict[str, float]) -> Difference:
@@ -86,7 +117,6 @@ def _judged(verdict: Verdict, relation: dict[str, float]) -> Difference:
     found = Difference(
         verdict="fit", reason="", frames=verdict.frames, relation=relation, agreement=agreement, labelled=None
     )
-    weakest = min(relation, key=relation.__getitem__, default=None)
     # A detector's rows come in no fixed order, so its boxes may agree where its numbers do not.
     same_answers = verdict.passed or agreement.get("box_agreement", 0) >= LEAST_RELATION
     scored = [figure for figure in verdict.figures if figure.name == "retained"]
@@ -95,12 +125,8 @@ def _judged(verdict: Verdict, relation: dict[str, float]) -> Difference:
         found["reason"] = f"Against the labels it scores {figure.ours:.3g}, and the other {figure.float_model:.3g}"
         if verdict_of(figure) == "failed":
             found["verdict"] = "worse"
-    elif weakest and relation[weakest] < LEAST_RELATION and not same_answers:
-        found["verdict"] = "unrelated"
-        found["reason"] = (
-            f"Its output '{weakest}' bears no relation to the other's "
-            f"({relation[weakest]:.2f}, where 1 is the same and {LEAST_RELATION} the least)"
-        )
+    elif not same_answers and (reason := _unrelated(relation)):
+        found["verdict"], found["reason"] = "unrelated", reason
     else:
         found["reason"] = "Its answers are related to the other's; without labels there is no telling which is better"
     return found

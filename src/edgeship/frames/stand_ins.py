@@ -27,7 +27,7 @@ def stand_ins(real: FrameSet, count: int, model: Callable[[Feed], Feed]) -> tupl
     """
     sources = [real[index] for index in range(min(len(real), SOURCES))]
     parts = _Parts([model(frame) for frame in sources[:count]])
-    tries = ((frame, parts.liveliness(model(frame))) for frame in _made_up(sources))
+    tries = ((frame, parts.liveliness(model(frame))) for frame in made_up(sources))
     chosen = list(islice(tries, count))
 
     def reach(frames: list[tuple[Feed, np.ndarray]]) -> np.ndarray:
@@ -70,7 +70,7 @@ def _places(sizes: np.ndarray) -> Iterator[np.ndarray]:
             yield np.broadcast_to(peaks < peaks.max() * SMALL_PART, sizes.shape)
 
 
-def _made_up(sources: list[Feed]) -> Iterator[Feed]:
+def made_up(sources: list[Feed]) -> Iterator[Feed]:
     random = np.random.default_rng(0)
     stacks = {name: np.stack([frame[name] for frame in sources]) for name in sources[0]}
     while True:

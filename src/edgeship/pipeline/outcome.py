@@ -77,7 +77,7 @@ def summarise(run: Run) -> Summary:
         summary["offload"] = None  # the import only foresaw it
     summary["evaluation"] = _evaluation(run)
     summary["devices"] = run.devices
-    if run.devices and not run.trial:
+    if any(device["activated"] for device in run.devices):
         summary["status"] = "deployed"
     if run.error:
         mark_failed(summary, run.error)

@@ -41,6 +41,7 @@ class Run:
     entries: dict[str, Entry] = field(default_factory=dict)
     stages: dict[str, StageSummary] = field(default_factory=dict)
     devices: list[Deployment] = field(default_factory=list)
+    outdone: set[str] = field(default_factory=set)  # the live bundles that it was found fit to replace
     failed_stage: str | None = None
     error: UserError | None = None
     trace: str | None = None  # of an error that is our bug

@@ -123,8 +123,7 @@ class Store:
 
     def pulled(self, recipe: Recipe) -> Entry | None:
         """The same result as DVC put it in the workspace, after `dvc repro` or `edgeship publish` elsewhere."""
-        name = entry_name(recipe)
-        for place in (f"out/{recipe['stage']}", f"out/build/{name}", f"published/{name}"):
+        for place in _pulled(recipe["stage"], entry_name(recipe)):
             folder = self.data / place
             with suppress(*DAMAGED):
                 if digest(ENTRY.read(folder)["recipe"]) == digest(recipe) and (entry := open_entry(folder)):
@@ -214,11 +213,13 @@ class Store:
             return PINS.read(self.temporary)
         return Pins()
 
-    def recipes(self, stage: str) -> Iterator[Recipe]:
-        """Those of that stage's entries, the most recently used first."""
-        for folder in sorted(self.entries.glob(f"{stage}-*"), key=lambda entry: -entry.stat().st_mtime_ns):
+    def unchecked(self, stage: str) -> Iterator[Entry]:
+        """That stage's entries as their records describe them, the most recently used first, and then pulled ones."""
+        stored = sorted(self.entries.glob(f"{stage}-*"), key=lambda entry: -entry.stat().st_mtime_ns)
+        for folder in [*stored, *(found for place in _pulled(stage, f"{stage}-*") for found in self.data.glob(place))]:
             with suppress(*DAMAGED):
-                yield ENTRY.read(folder)["recipe"]
+                record = ENTRY.read(folder)
+                yield Entry(folder, record["recipe"], record["files"])
 
     def collect(self, keep_days: float, keep_latest: bool) -> tuple[int, int]:
         """Remove scratch files and entries that were not used lately. Returns the entries and the bytes freed.
@@ -244,6 +245,11 @@ class Store:
         except BlockingIOError:
             raise UserError("A run is using the store", "Try again when it has ended.") from None
         return len(old), size
+
+
+def _pulled(stage: str, name: str) -> list[str]:
+    """Where in data/ DVC may have put an entry."""
+    return [f"out/{stage}", f"out/build/{name}", f"published/{name}"]
 
 
 def _touch(path: Path) -> None:
