@@ -1,6 +1,8 @@
 """Qualcomm's and Rockchip's targets as far as they go without the vendors' tools."""
 
 import os
+import platform
+import subprocess
 import sys
 
 import numpy as np
@@ -103,7 +105,20 @@ def test_doctor_prints_the_commands_that_install_the_toolkit():
     assert check.verdict == "note" and all(command in check.found for command in toolkit.install_commands())
 
 
+def test_the_setting_that_doctor_prints_can_be_typed():
+    setting = toolkit.how_to_install().split()[-1]
+    typed = subprocess.run(["sh", "-c", f"echo {setting}"], env={"HOME": "/home/me"}, capture_output=True, text=True)
+    assert typed.stdout == "target.python=/home/me/rknn/bin/python\n"
+
+
+def test_a_pc_is_not_told_to_install_rockchips_runtime(monkeypatch):
+    monkeypatch.setattr(platform, "machine", lambda: "x86_64")
+    (problem,) = runner.problems({"runtime": {"soc": "rk3588"}})
+    assert "only a Rockchip board" in problem
+
+
 def test_a_board_with_another_soc_is_refused(tmp_path, monkeypatch):
+    monkeypatch.setattr(platform, "machine", lambda: "aarch64")
     monkeypatch.setattr(runner, "DEVICE_TREE", tmp_path / "compatible")
     runner.DEVICE_TREE.write_text("radxa,rock-3a\0rockchip,rk3568\0")
     assert "rk3568" in runner.problems({"runtime": {"soc": "rk3588"}})[0]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import platform
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any, Callable  # noqa: UP035
@@ -13,6 +14,8 @@ RUNS_ON = {"rk3566": ("rk3566", "rk3568"), "rk3588": ("rk3588", "rk3582")}  # So
 
 def problems(manifest: dict[str, Any]) -> list[str]:
     """Why this machine cannot run the bundle. Asked before any of the bundle is copied."""
+    if platform.machine() not in ("aarch64", "armv7l"):
+        return [f"only a Rockchip board runs a .rknn, and this machine is {platform.machine()}; use device=ssh"]
     found = []
     soc = manifest["runtime"]["soc"]
     board = DEVICE_TREE.read_text(errors="replace").replace("\0", " ").strip() if DEVICE_TREE.exists() else ""

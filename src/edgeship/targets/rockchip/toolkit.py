@@ -13,7 +13,7 @@ REQUIREMENTS = (
     "numpy==1.26.4", "onnx==1.18.0", "onnxruntime==1.26.0", "protobuf==4.25.4", "opencv-python-headless==4.11.0.86",
     "setuptools==80.9.0", "scipy", "psutil", "ruamel.yaml", "tqdm", "fast-histogram",
 )  # fmt: skip
-FOLDER = "~/rknn"
+FOLDER = "$HOME/rknn"  # no shell expands a ~ after `target.python=`
 ASK_VERSIONS = """
 from importlib import metadata, util
 print(*map(metadata.version, ["rknn-toolkit2", "onnx", "onnxruntime"]), "with torch" * bool(util.find_spec("torch")))
