@@ -16,11 +16,13 @@ from edgeship.quantize.calibration.percentile import percentiles
 from edgeship.quantize.calibration.ranges import extremes, least_noise, usual_noise
 from edgeship.quantize.calibration.sensitivity import Sensitivity, measure
 from edgeship.quantize.calibration.statistics import observe
-from edgeship.quantize.equalisation.equalise import choose_factors, equalise
+from edgeship.quantize.equalisation.equalise import PRICE, choose_factors, equalise
+from edgeship.quantize.equalisation.hard_gates import fold_hard_sigmoids
 from edgeship.quantize.equalisation.noise import NoiseModel
 from edgeship.quantize.equalisation.prepare import prepare
 from edgeship.quantize.equalisation.scale_groups import ScaleGroups
 from edgeship.quantize.equalisation.se_gates import widen_gates
+from edgeship.quantize.kernels import attention_scores
 from edgeship.quantize.prefix import QuantisedPrefix
 from edgeship.quantize.qdq.decoding import decoding
 from edgeship.quantize.qdq.placement import QdqPlacement, TiedTensors, unlike_outputs
@@ -82,9 +84,10 @@ class Calibration:
         workers: Workers,
         may_change: bool = True,
         has_scores: bool = True,  # whether an output that ends in a Sigmoid is decided at a threshold
+        price: float = PRICE,  # of time in noise, at which gates are split
     ) -> None:
         self.model, self.frames, self.workers = source.clone(), frames, workers
-        self.scheme, self.settings, self.has_scores = scheme, settings, has_scores
+        self.scheme, self.settings, self.has_scores, self.price = scheme, settings, has_scores, price
         graph = self.model.graph
         self.effort = EFFORTS.get(settings.method)  # None for the baselines
         self.state = frames.state if isinstance(frames, FrameSet) else {}
@@ -112,6 +115,8 @@ class Calibration:
     def _place(self) -> QdqPlacement:
         in_float = {*self.apart, *(self.decoding if self.scheme.float_decoding else ())}
         graph = self.model.graph
+        if self.scheme.onnxruntime_kernels:
+            in_float.update(map(name, attention_scores(graph)))
         if self.state and self.scheme.onnxruntime_kernels:  # which would compute 16 bits in float in any case
             in_float.update(map(name, [*carried(graph, self.state), *self._squares()]))
         placement = QdqPlacement(graph, self.scheme, in_float)
@@ -178,9 +183,13 @@ class Calibration:
         graph = self.model.graph
         self.changed |= widen_gates(graph, self.observed, self.sensitivity)
         noise_model = self.noise_model()
-        factors = choose_factors(graph, noise_model, effort.rounds)
-        self.changed |= bool((factors != 1).any())
-        self.split_gates = equalise(graph, noise_model.scale_groups, factors, self.observed, self.sensitivity)
+        factors = choose_factors(graph, noise_model, effort.rounds, self.scheme, self.price)
+        self.split_gates = equalise(
+            graph, noise_model.scale_groups, factors, self.observed, self.sensitivity, self.scheme
+        )
+        self.changed |= bool(self.split_gates or (factors != 1).any())
+        if self.scheme.folds_hard_sigmoids:
+            self.changed |= fold_hard_sigmoids(graph, self.observed, self.sensitivity, self.scheme)
         self.placement = self._place()
         log.info("Equalisation rescales %d of %d groups of channels", (factors != 1).sum(), len(factors))
         if gates := noise_model.scale_groups.gates:

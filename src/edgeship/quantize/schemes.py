@@ -18,6 +18,7 @@ class LayerCosts:
     depthwise: float = 8.0  # one MAC of a depthwise convolution
     sixteen_bits: float = 2.0  # a layer's time with 16 bits, over its time with 8
     # By operator, for each value of its input: what it adds to split that layer. Any other adds one `value`.
+    # Below 0, the split form is the quicker one.
     splits: dict[str, float] = field(default_factory=dict)
 
 
@@ -54,6 +55,10 @@ class Scheme:
     # ONNX Runtime runs the model itself: its weights are bounded in pairs (weights/pairs.py), and all else is uint8.
     onnxruntime_kernels: bool = False
     splits_gates: bool = True  # x * gate(x) may gain a per-channel Mul, so that x can be equalised
+    convolved_gates: bool = (
+        False  # that Mul is quicker as a depthwise Conv, where weights have a scale for each channel
+    )
+    folds_hard_sigmoids: bool = False  # the layer before one computes its line, and a fused Clip its ends
     biased_products: bool = False  # a MatMul and its bias may become one Gemm between two Reshapes
     costs: LayerCosts = field(default_factory=LayerCosts)
 

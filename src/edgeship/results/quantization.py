@@ -37,7 +37,7 @@ class Quantization(TypedDict):
     sixteen_bit_layers: list[SixteenBitLayer]  # in the graph's order
     sixteen_bit_share: float  # of the MACs, which are in those layers
     mixed: MixedPrecision | None  # None if 8 bits were enough, or 16 were not allowed
-    split_gates: list[str]  # the nodes x * gate(x) that gained a per-channel Mul, so that x could be equalised
+    split_gates: list[str]  # the nodes x * gate(x) that gained a per-channel layer, so that x could be equalised
     kept_apart: list[str]  # output tensors left in float, so that their unlike parts keep their own scales
     equalised_error: float  # between the equalised float model and its source, as a share of an output's peak
     fallbacks: list[str]  # a sentence for each step that was given up at a cost in accuracy

@@ -43,16 +43,25 @@ def is_logits_or_mask(value: ir.Value) -> bool:
 
 
 def gate_floor(value: ir.Value) -> np.ndarray | None:
-    """For x * gate(c * x), as equalising leaves it: the value in each channel below which the gate is shut."""
+    """For x * gate(c * x + d), as equalising leaves it: the value in each channel below which the gate is shut."""
     readers = value.consumers()
-    if value.is_graph_output() or [reader.op_type for reader in readers] != ["Mul", "Mul"]:
+    if value.is_graph_output() or len(readers) != 2:
         return None
     for scaling, product in (readers, readers[::-1]):
-        factors, gate = constant(scaling.inputs[1]), sole_reader(scaling.outputs[0])
-        if factors is not None and (factors > 0).all() and gate and "Sigmoid" in gate.op_type:
+        line, gate = _line(scaling), sole_reader(scaling.outputs[0])
+        if line and (line[0] > 0).all() and gate and product.op_type == "Mul" and gate.outputs[0] in product.inputs:
             low, _ = useful_range(scaling.outputs[0])
-            return low / factors if gate.outputs[0] in product.inputs else None
+            if "Sigmoid" in gate.op_type or clamp_of(gate) == (0, 1):
+                return (low - line[1]) / line[0]
     return None
+
+
+def _line(node: ir.Node) -> tuple[np.ndarray, np.ndarray | float] | None:
+    """The factors and offsets of a Mul by a constant, or of a Conv that has one weight for each channel."""
+    factors, offsets = constant(operand(node, 1)), constant(operand(node, 2))
+    if factors is not None and node.op_type == "Conv" and factors.size == attribute(node, "group", 1):
+        return factors[:, 0], 0.0 if offsets is None else offsets.reshape(factors[:, 0].shape)
+    return (factors, 0.0) if factors is not None and node.op_type == "Mul" else None
 
 
 def _union(ranges: list[Range]) -> Range:

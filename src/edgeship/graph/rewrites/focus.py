@@ -4,6 +4,7 @@ Taken one at a time, those Slices would become long chains of layers with rows o
 """
 
 from collections.abc import Collection
+from dataclasses import dataclass
 
 import numpy as np
 import onnx_ir as ir
@@ -18,30 +19,48 @@ from edgeship.results.model import AppliedRewrite
 MOST_CHANNELS = 16  # the Conv's work grows with the square of their number
 
 
+@dataclass(frozen=True)
+class Focus:
+    source: ir.Value
+    step: int  # the side of a block
+    phases: list[tuple[int, int]]  # for each part, its row and column in the block
+    slices: list[ir.Node]
+
+
 def fuse_focus(graph: ir.Graph, profile: Profile, keep: Collection[str]) -> list[AppliedRewrite]:
     """Replaces each such Concat whose Slices the target refuses, if it accepts the Conv."""
-    joins = [node for node in graph if node.op_type == "Concat" and attribute(node, "axis") == 1]
+    joins = [node for node in graph if node.op_type == "Concat"]
     return [done for node in joins if (done := _fuse(node, profile, keep))]
 
 
-def _fuse(concat: ir.Node, profile: Profile, keep: Collection[str]) -> AppliedRewrite | None:
-    if len(shape(concat.outputs[0])) != 4:
+def focus_of(concat: ir.Node) -> Focus | None:
+    """None unless each part is all the channels of one picture, at one place in each block of its pixels."""
+    if len(shape(concat.outputs[0])) != 4 or attribute(concat, "axis") != 1:
         return None
     slices: list[ir.Node] = []
     parts = [_selection(value, slices) for value in concat.inputs if value]
     source, (_, _, first_rows, _) = parts[0]
     batch, channels, height, width = shape(source)
     step = first_rows.step
-    if not any(map(profile.refusal, slices)) or step < 2 or channels > MOST_CHANNELS or height % step or width % step:
+    if step < 2 or height % step or width % step:
         return None
-    if any(node.name in keep or node.op_type in keep for node in (concat, *slices)):
-        return None
-    weights = np.zeros((len(parts), channels, channels, step, step), np.float32)
-    for index, (origin, kept) in enumerate(parts):
-        row, column = kept[2].start % step, kept[3].start % step
+    phases = [(kept[2].start % step, kept[3].start % step) for _, kept in parts]
+    for (origin, kept), (row, column) in zip(parts, phases):
         one_phase = [range(batch), range(channels), range(row, height, step), range(column, width, step)]
         if origin is not source or kept != one_phase:
             return None
+    return Focus(source, step, phases, slices)
+
+
+def _fuse(concat: ir.Node, profile: Profile, keep: Collection[str]) -> AppliedRewrite | None:
+    focus = focus_of(concat)
+    if focus is None or not any(map(profile.refusal, focus.slices)):
+        return None
+    source, step, channels = focus.source, focus.step, shape(focus.source)[1]
+    if channels > MOST_CHANNELS or any(node.name in keep or node.op_type in keep for node in (concat, *focus.slices)):
+        return None
+    weights = np.zeros((len(focus.phases), channels, channels, step, step), np.float32)
+    for index, (row, column) in enumerate(focus.phases):
         weights[index, :, :, row, column] = np.eye(channels)
     build = Builder(concat)
     result = build.op("Conv", source, weights.reshape(-1, channels, step, step), strides=[step, step])

@@ -5,22 +5,25 @@ import onnx_ir as ir
 
 from edgeship.graph.analysis.ranges import useful_range
 from edgeship.graph.ir.edit import Builder, set_input
-from edgeship.graph.ir.nodes import constant, operand
+from edgeship.graph.ir.nodes import constant, operand, shape
 from edgeship.graph.ir.operators import NORMALISATIONS
 from edgeship.quantize.calibration.sensitivity import Sensitivity
 from edgeship.quantize.calibration.statistics import ChannelStats, Observations
+from edgeship.quantize.costs import model_time, split_time
 from edgeship.quantize.equalisation.noise import NoiseModel
 from edgeship.quantize.equalisation.scale_groups import GatedActivation, ScaleGroups
-from edgeship.quantize.tensors import is_activation, name
+from edgeship.quantize.schemes import Scheme
+from edgeship.quantize.tensors import ChannelAxes, is_activation, name
 from edgeship.quantize.weights.layers import WeightedLayer
 
-WORTH_A_SPLIT = 0.01  # of all the noise that is left
+WORTH_A_SPLIT = 0.01  # of all the noise that is left, however little time it adds
+PRICE = 3.0  # a split that adds 1% to the model's time must save this many per cent of the noise
 
 Factors = dict[ir.Value, np.ndarray]
 
 
-def choose_factors(graph: ir.Graph, noise_model: NoiseModel, rounds: int) -> np.ndarray:
-    """A factor for each scale group. A first search, with every gate split, shows which splits are worthwhile."""
+def choose_factors(graph: ir.Graph, noise_model: NoiseModel, rounds: int, scheme: Scheme, price: float) -> np.ndarray:
+    """A factor for each scale group. A first search, with every gate split, shows which splits are worth their time."""
     scale_groups = noise_model.scale_groups
     ones, pinned = np.ones(scale_groups.count), scale_groups.pinned.copy()
     factors = noise_model.minimise(ones, pinned, rounds)
@@ -28,16 +31,21 @@ def choose_factors(graph: ir.Graph, noise_model: NoiseModel, rounds: int) -> np.
         best = noise_model.noise(factors)
         saved = noise_model.savings(noise_model.noise(ones), best)
         indices = [scale_groups.indices[gate.source] for gate in scale_groups.gates]
-        worth = [saved[own][~pinned[own]].sum() > WORTH_A_SPLIT * best.total for own in indices]
+        whole = model_time(graph, scheme.costs)
+        added = [split_time(gate.node, gate.source, scheme.costs) / whole for gate in scale_groups.gates]
+        gained = [saved[own][~pinned[own]].sum() for own in indices]
+        worth = [time <= 0 or gain > max(WORTH_A_SPLIT, price * time) * best.total for gain, time in zip(gained, added)]
         # Where gates share factors, one that is worth splitting has the last word.
         for own, split in sorted(zip(indices, worth), key=lambda pair: pair[1]):
             pinned[own] = scale_groups.pinned[own] | (not split)
         factors = noise_model.minimise(factors, pinned, rounds // 2)
-    _make_exact(graph, scale_groups, factors, pinned)
+    _make_exact(graph, scale_groups, factors, pinned, scheme)
     return factors
 
 
-def _make_exact(graph: ir.Graph, scale_groups: ScaleGroups, factors: np.ndarray, pinned: np.ndarray) -> None:
+def _make_exact(
+    graph: ir.Graph, scale_groups: ScaleGroups, factors: np.ndarray, pinned: np.ndarray, scheme: Scheme
+) -> None:
     """Lowers factors until the 8-bit constants that carry them are exact."""
     for node in graph:
         if node.op_type in NORMALISATIONS and (gains := constant(node.inputs[1])) is not None:
@@ -48,7 +56,8 @@ def _make_exact(graph: ir.Graph, scale_groups: ScaleGroups, factors: np.ndarray,
                 wanted = np.maximum(np.floor(scaled / step), 1) * step
                 factors[own] *= np.divide(wanted, scaled, out=np.ones_like(scaled), where=scaled > step / 2)
     # Where gates share factors, multiples of a coarser step are still multiples of a finer one.
-    gated = [scale_groups.indices[gate.source] for gate in scale_groups.gates]
+    by_mul = [gate for gate in scale_groups.gates if not _splits_by_conv(gate, scale_groups, scheme)]
+    gated = [scale_groups.indices[gate.source] for gate in by_mul]
     for own in sorted(gated, key=lambda own: -factors[own].min()):
         step = min(_binary_step(1 / factors[own], 255), 1)
         factors[own] = 1 / (np.ceil(1 / factors[own] / step - 1e-9) * step)
@@ -85,10 +94,43 @@ def rescale_layer(layer: WeightedLayer, ins: np.ndarray | None, outs: np.ndarray
     set_input(layer.node, 1, layer.stored(scaled))
 
 
-def split(gate: GatedActivation, scale_groups: ScaleGroups, factors: np.ndarray) -> ir.Node:
-    """Adds a Mul that takes the factors out again for the gate alone, and returns the node that computes the gate."""
+def scale_and_shift(
+    layer: WeightedLayer, factors: np.ndarray, shift: np.ndarray, observed: Observations, sensitivity: Sensitivity
+) -> None:
+    """Makes the layer give factors * y + shift in place of y, and changes what was measured of y to match."""
+    bias = layer.bias() * factors + shift
+    rescale_layer(layer, None, factors)
+    set_input(layer.node, 2, bias)
+    rescale_measurements({layer.result: factors}, observed, sensitivity)
+    stats = observed.stats[name(layer.result)]
+    observed.stats[name(layer.result)] = ChannelStats(stats.low + shift, stats.high + shift, stats.mean + shift)
+    if samples := observed.samples.get(name(layer.node)):
+        samples.values += shift[:, None, None]
+
+
+def is_image(value: ir.Value, channels: ChannelAxes) -> bool:
+    """Whether any target can run a depthwise Conv on it."""
+    return len(shape(value)) == 4 and shape(value)[0] == 1 and channels.axis(value) == 1
+
+
+def by_channel(builder: Builder, image: ir.Value, factors: np.ndarray) -> ir.Value:
+    """Multiplies each channel by its factor, with a depthwise Conv."""
+    return builder.op("Conv", image, factors.reshape(-1, 1, 1, 1), group=len(factors))
+
+
+def _splits_by_conv(gate: GatedActivation, scale_groups: ScaleGroups, scheme: Scheme) -> bool:
+    """A scale for each channel holds any factors exactly."""
+    is_gate = gate.node.op_type not in NORMALISATIONS
+    return scheme.convolved_gates and scheme.per_channel and is_gate and is_image(gate.source, scale_groups.channels)
+
+
+def split(gate: GatedActivation, scale_groups: ScaleGroups, factors: np.ndarray, scheme: Scheme) -> ir.Node:
+    """Adds a layer that takes the factors out again for the gate alone, and returns the node that computes the gate."""
     builder = Builder(gate.node)
-    unscaled = builder.op("Mul", gate.source, scale_groups.channels.along(gate.source, 1 / factors))
+    if _splits_by_conv(gate, scale_groups, scheme):
+        unscaled = by_channel(builder, gate.source, 1 / factors)
+    else:
+        unscaled = builder.op("Mul", gate.source, scale_groups.channels.along(gate.source, 1 / factors))
     if gate.node.op_type != "HardSwish":
         set_input(gate.node, 0, unscaled)
         return gate.node
@@ -100,7 +142,12 @@ def split(gate: GatedActivation, scale_groups: ScaleGroups, factors: np.ndarray)
 
 
 def equalise(
-    graph: ir.Graph, scale_groups: ScaleGroups, chosen: np.ndarray, observed: Observations, sensitivity: Sensitivity
+    graph: ir.Graph,
+    scale_groups: ScaleGroups,
+    chosen: np.ndarray,
+    observed: Observations,
+    sensitivity: Sensitivity,
+    scheme: Scheme,
 ) -> list[str]:
     """Changes the graph, and what was measured on it to match. Returns the names of the gates that were split."""
     factors = {
@@ -108,9 +155,14 @@ def equalise(
     }
     rescale(graph, scale_groups, factors)
     stats = observed.stats
-    unscaled = {gate: stats[name(gate.source)] for gate in scale_groups.gates if gate.source in factors}
+    # Some targets are quicker with a split gate than with their own kernel for the whole.
+    unscaled = {
+        gate: stats[name(gate.source)]
+        for gate in scale_groups.gates
+        if gate.source in factors or split_time(gate.node, gate.source, scheme.costs) < 0
+    }
     rescale_measurements(factors, observed, sensitivity)
-    gate_nodes = [split(gate, scale_groups, factors[gate.source]) for gate in unscaled]
+    gate_nodes = [split(gate, scale_groups, chosen[scale_groups.indices[gate.source]], scheme) for gate in unscaled]
     for node, before in zip(gate_nodes, unscaled.values()):
         source = node.inputs[0]
         assert source is not None and is_activation(source)

@@ -8,13 +8,14 @@ import onnx_ir as ir
 from edgeship.graph.ir.edit import Builder, set_attributes, set_input
 from edgeship.graph.ir.nodes import attribute, constant, shape, sole_reader
 from edgeship.quantize.equalisation.rotation import rotate_streams
+from edgeship.quantize.kernels import quicken
 from edgeship.quantize.schemes import Scheme
 from edgeship.quantize.weights.layers import WeightedLayer
 
 
 def prepare(graph: ir.Graph, scheme: Scheme) -> bool:
     """Changes the graph before anything is measured on it. Returns whether anything was changed."""
-    changed = False
+    changed = scheme.onnxruntime_kernels and quicken(graph)
     for node in list(graph):
         if node.op_type == "BatchNormalization":
             changed |= _plain_norm(node, scheme)

@@ -9,11 +9,10 @@ import logging
 import numpy as np
 import onnx_ir as ir
 
-from edgeship.graph.ir.edit import set_input
 from edgeship.graph.ir.nodes import attribute, shape, sole_reader
 from edgeship.quantize.calibration.sensitivity import Sensitivity
-from edgeship.quantize.calibration.statistics import ChannelStats, Observations
-from edgeship.quantize.equalisation.equalise import Factors, rescale_layer, rescale_measurements
+from edgeship.quantize.calibration.statistics import Observations
+from edgeship.quantize.equalisation.equalise import rescale_layer, rescale_measurements, scale_and_shift
 from edgeship.quantize.equalisation.scale_groups import CEILING_ROOM
 from edgeship.quantize.tensors import is_activation, name
 from edgeship.quantize.weights.layers import WeightedLayer
@@ -54,15 +53,8 @@ def _widen(gate: ir.Node, observed: Observations, sensitivity: Sensitivity) -> b
     if (widths == 1).all():
         return False
     shift = (widths - 1) * np.float32(attribute(gate, "beta", 0.5) / slope)  # keeps the point at which it shuts
-    bias = before.bias() * widths + shift
-    rescale_layer(before, None, widths)
-    set_input(before.node, 2, bias)
+    scale_and_shift(before, widths, shift, observed, sensitivity)
     for layer in readers:
         rescale_layer(layer, widths, None)
-    factors: Factors = dict.fromkeys((before.result, gate_value, result), widths)
-    rescale_measurements(factors, observed, sensitivity)
-    stats = observed.stats[name(before.result)]
-    observed.stats[name(before.result)] = ChannelStats(stats.low + shift, stats.high + shift, stats.mean + shift)
-    if samples := observed.samples.get(name(before.node)):
-        samples.values += shift[:, None, None]
+    rescale_measurements(dict.fromkeys((gate_value, result), widths), observed, sensitivity)
     return True

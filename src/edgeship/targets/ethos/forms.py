@@ -7,6 +7,7 @@ _NOT_ON_THE_NPU = {
     Capability.TABLE_LOOKUP: "Vela leaves a GATHER to the CPU on the U55 and the U65",
     Capability.MEAN_OF_ANY_AXES: "Vela leaves a MEAN over channels, or of a batch, to the CPU",
     Capability.PAD_BEFORE_WIDE_STRIDE: "Vela folds a PAD into a layer with a stride above 3, and then fails on it",
+    Capability.QUICK_DEPTHWISE: "The U85 runs a chain of element-wise layers as one",
     Capability.ARG_MIN: "The NPU has only ARG_MAX, over channels",
     Capability.STEPS_ON_ANY_AXIS: "The NPU steps only over the height and the width",
 }

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from importlib import metadata
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -38,7 +38,8 @@ class Ethos(EthosSettings):
         return {"Ethos-U": {(name,): cls(name).profile() for name in CHIPS}}
 
     def schemes(self) -> list[Scheme]:
-        return [with_16_bit_activations(with_int8_rules(scheme)) for scheme in SCHEMES.values()]
+        chip, schemes = self.chip(), [with_16_bit_activations(with_int8_rules(scheme)) for scheme in SCHEMES.values()]
+        return [replace(scheme, costs=chip.costs, convolved_gates=not chip.chains) for scheme in schemes]
 
     def quantises_again(self) -> bool:
         return self.rewrites

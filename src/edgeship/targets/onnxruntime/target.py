@@ -6,11 +6,16 @@ import shutil
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
-from edgeship.quantize.schemes import SCHEMES, Scheme
+from edgeship.quantize.schemes import SCHEMES, LayerCosts, Scheme
 from edgeship.targets.base import Build, Built, Target
 
 if TYPE_CHECKING:
     from edgeship.graph.partition.constraints import Profile
+
+# From kernels timed on one core with AVX2. HardSwish has no integer kernel, and 16-bit layers compute in float.
+COSTS = LayerCosts(
+    value=20, weight=7, depthwise=3.5, sixteen_bits=3, splits={"HardSwish": -20, "HardSigmoid": 0, "Sigmoid": 24}
+)
 
 
 @dataclass
@@ -28,6 +33,9 @@ class OnnxRuntime(Target):
                 float_decoding=True,
                 biased_products=True,
                 onnxruntime_kernels=True,
+                convolved_gates=True,
+                folds_hard_sigmoids=True,
+                costs=COSTS,
                 tied=(*scheme.tied, "Resize", "Expand", "Tile"),
             )
             for scheme in SCHEMES.values()

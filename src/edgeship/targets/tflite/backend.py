@@ -102,4 +102,4 @@ def build(job: Build, runtime: TFLiteRuntime, delegate: DelegateSettings | None 
 
 def _float_finding(nodes: list[str]) -> str:
     which = f"Layer '{nodes[0]}'" if len(nodes) == 1 else f"{len(nodes)} layers, from '{nodes[0]}' on,"
-    return f"{which} will compute in float between int8 tensors, for want of an int8 kernel."
+    return f"{which} will compute in float between int8 tensors, for want of a quick int8 kernel."

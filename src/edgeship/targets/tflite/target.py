@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, cast
 
 from edgeship import cores
 from edgeship.errors import UserError, missing_extra
-from edgeship.quantize.schemes import SCHEMES, Scheme
+from edgeship.quantize.schemes import SCHEMES, LayerCosts, Scheme
 from edgeship.results.bundle import MANIFEST
 from edgeship.targets.base import Build, Built, Variant
 from edgeship.targets.tflite.delegate import Delegating
@@ -23,18 +23,23 @@ if TYPE_CHECKING:
     from edgeship.targets.tflite.backend import TFLiteSettings
     from edgeship.targets.tflite.runtime import TFLiteRuntime
 
+# From XNNPACK's kernels, timed on one core with AVX2. It has no int8 HardSwish, and nothing for int16.
+LITERT_COSTS = LayerCosts(
+    value=10, weight=4, depthwise=3, sixteen_bits=10, splits={"HardSwish": -150, "HardSigmoid": 0, "Sigmoid": 15}
+)
 
-def _runtimes() -> tuple[TFLiteRuntime, ...]:
+
+def _runtimes(delegated: bool = False) -> tuple[TFLiteRuntime, ...]:
     from edgeship.targets.tflite.armnn.runtime import ARMNN
-    from edgeship.targets.tflite.litert.runtime import LITERT
+    from edgeship.targets.tflite.litert.runtime import LITERT, WITH_DELEGATE
 
-    return LITERT, ARMNN
+    return WITH_DELEGATE if delegated else LITERT, ARMNN
 
 
 @dataclass
 class TFLite(Delegating):
     def runtime(self) -> TFLiteRuntime:
-        for runtime in _runtimes():
+        for runtime in _runtimes(bool(self.delegate)):
             if runtime.name == self.name:
                 return runtime
         raise UserError(f"There is no TFLite runtime called '{self.name}'", "Set target to litert or armnn.")
@@ -47,12 +52,18 @@ class TFLite(Delegating):
         return {"TFLite": {(runtime.name,): runtime.profile for runtime in _runtimes()}}
 
     def schemes(self) -> list[Scheme]:
-        schemes = [with_int8_rules(scheme) for scheme in SCHEMES.values()]
+        schemes = [replace(with_int8_rules(scheme), convolved_gates=True) for scheme in SCHEMES.values()]
         if self.name != "litert" or self.delegate:  # Arm NN has no int16, nor have most delegates
             return schemes
         # Its fast kernels have none either, so only a detector's decoding, and a stream's state and squares, get them.
         return [
-            replace(with_16_bit_activations(scheme), has_16_bits=False, wide_decoding=True, wide_roots=True)
+            replace(
+                with_16_bit_activations(scheme),
+                has_16_bits=False,
+                wide_decoding=True,
+                wide_roots=True,
+                costs=LITERT_COSTS,
+            )
             for scheme in schemes
         ]
 

@@ -118,7 +118,7 @@ def _int8_rules(operator: WrittenOperator) -> Iterator[str]:
     if op in TIED and any(_quant(tensor) != _quant(output) for tensor in inputs if tensor.type in (INT8, INT16)):
         yield "its inputs and output must share a scale and zero point"
     fixed = FIXED_INT16 if output.type == INT16 else FIXED.get(op)
-    if op in FIXED and _quant(output) != fixed:
+    if op in FIXED and output.type in (INT8, INT16) and _quant(output) != fixed:
         yield f"its output's scale and zero point must be {fixed}"
     data = [inputs[CONVOLUTION_OPERANDS[op][0]]] if op in CONVOLUTION_OPERANDS else inputs
     if op != "QUANTIZE" and {INT8, INT16} <= {tensor.type for tensor in (*data, output)}:

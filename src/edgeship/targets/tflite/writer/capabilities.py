@@ -27,6 +27,9 @@ class Capability(Enum):
     TILE = "a Tile or an Expand is a concatenation"
     MEAN_OF_ANY_AXES = "a mean is taken over the height or the width of a single image"
     ARG_MIN = "an ArgMin is the ARG_MAX of the negative, and either works on the last axis"
+    QUICK_DEPTHWISE = "a split gate's HardSigmoid is an ADD, and its slope is part of the MUL before it"
+    QUICK_INT8_MATMUL = "a large MatMul of two activations, and attention's Softmax, compute in float"
+    QUICK_NARROW_INPUT = "a strided convolution of a picture reads neighbouring pixels as channels"
     STEPS_ON_ANY_AXIS = "a Slice takes its steps along the height or the width of a single image"
 
 

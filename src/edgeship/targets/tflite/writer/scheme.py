@@ -41,4 +41,5 @@ def with_int8_rules(scheme: Scheme) -> Scheme:
         fixed_outputs=fixed,
         symmetric_ops=tuple(HARD_SIGMOID),
         biased_products=True,
+        folds_hard_sigmoids=True,
     )

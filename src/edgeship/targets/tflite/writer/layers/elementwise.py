@@ -36,6 +36,7 @@ SOFTMAXES = {"Softmax": "SOFTMAX", "LogSoftmax": "LOG_SOFTMAX"}
 FUSED_RELUS = {(0.0, inf): 1, (0.0, 6.0): 3}
 FUSED_N1_TO_1 = {(-1.0, 1.0): 2}
 FUSING_BUILTINS = ("CONV_2D", "DEPTHWISE_CONV_2D", "ADD", "SUB", "MUL")
+LARGE_SOFTMAX = 10_000  # values
 
 
 def aligned(layer: QdqLayer) -> list[View]:
@@ -178,12 +179,26 @@ def clip(layer: QdqLayer) -> View:
     return view.holding(_clamped(layer, x, low, high))
 
 
+def _rescaled_product(x: Tensor, factor: float) -> Tensor | None:
+    """If `x` is an int8 product with a constant: the same integers, standing for `factor` times as much."""
+    if x.op != "MUL" or x.dtype != "int8" or x.options or x.quant is None:
+        return None
+    source, constant = x.inputs
+    if constant.data is None or constant.quant is None:
+        return None
+    scaled = literal(constant.data, replace(constant.quant, scale=constant.quant.scale * factor))
+    return binary("MUL", source, scaled, replace(x.quant, scale=x.quant.scale * factor))
+
+
 def hard_sigmoid(layer: QdqLayer) -> View:
     """TFLite has no such operator. A depthwise layer computes its straight line with one rounding."""
     view, alpha, beta = layer.view(), layer.attribute("alpha", 0.2), layer.attribute("beta", 0.5)
     x = view.tensor
     assert x.quant
-    line = scaled_by_channel(layer, x, np.full(x.shape[-1], alpha), np.full(x.shape[-1], beta))
+    if not layer.capabilities.has(Capability.QUICK_DEPTHWISE) and alpha > 0 and (sloped := _rescaled_product(x, alpha)):
+        line = binary("ADD", sloped, filled((1,) * len(x.shape), beta), layer.quant)
+    else:
+        line = scaled_by_channel(layer, x, np.full(x.shape[-1], alpha), np.full(x.shape[-1], beta))
     ends = alpha * np.array(x.quant.range) + beta
     if np.array_equal(layer.quant.quantize(ends), layer.quant.quantize(ends.clip(0, 1))):
         return view.holding(line)
@@ -215,7 +230,18 @@ def prelu(layer: QdqLayer) -> View:
     return view.holding(binary("ADD", above, below, layer.quant))
 
 
+def _weighs_values(node: ir.Node) -> bool:
+    """Whether a MatMul reads its result, as in attention."""
+    return any(
+        after.op_type == "MatMul" or (after.op_type in ("QuantizeLinear", "DequantizeLinear") and _weighs_values(after))
+        for after in node.successors()
+    )
+
+
 def softmax(layer: QdqLayer) -> View:
     view, op = layer.view().with_last(layer.attribute("axis")), SOFTMAXES[layer.node.op_type]
     options = {"beta": 1.0} if op == "SOFTMAX" else {}
+    is_large = op == "SOFTMAX" and prod(layer.shape) >= LARGE_SOFTMAX
+    if is_large and not layer.capabilities.has(Capability.QUICK_INT8_MATMUL) and _weighs_values(layer.node):
+        return view.holding(apply(op, [dequantised(view.tensor)], view.tensor.shape, None, **options))
     return view.holding(apply(op, [view.tensor], view.tensor.shape, _output_quant(layer), **options))

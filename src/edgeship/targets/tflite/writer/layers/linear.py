@@ -1,5 +1,6 @@
 """Layers with weights, and products of matrices."""
 
+from dataclasses import replace
 from math import ceil, prod
 from typing import Any
 
@@ -16,6 +17,7 @@ from edgeship.targets.tflite.writer.tensors import (
     Tensor,
     apply,
     before_reshape,
+    dequantised,
     integers,
     joined,
     literal,
@@ -37,6 +39,8 @@ from edgeship.targets.tflite.writer.windows import (
 
 POINTWISE = {"padding": VALID, "strideH": 1, "strideW": 1}
 BIASES = {8: (32, np.int32), 16: (40, np.int64)}  # by the input's bits: those that every runtime holds, and the type
+CHANNELS_AT_ONCE = 8
+LARGE_PRODUCT = 250_000  # MACs. A smaller one takes too little time to give up an all-integer file for
 
 
 def _bias(layer: QdqLayer, x: Tensor, scales: np.ndarray, values: np.ndarray) -> Tensor:
@@ -57,6 +61,10 @@ def _as_image_kernel(weights: np.ndarray) -> np.ndarray:
 
 def convolution(layer: QdqLayer) -> View:
     x, (rows, columns) = layer.view().image(), image_windows(layer.node)
+    weights, scales = layer.weights(0)
+    weights, groups, channels = _as_image_kernel(weights), layer.attribute("group", 1), len(weights)
+    if groups == 1 and not layer.capabilities.has(Capability.QUICK_NARROW_INPUT):
+        x, weights, columns = _pixels_as_channels(x, weights, columns)
     same = overhangs(rows, columns) and rows.is_same and columns.is_same
     if not same:
         x = padded(x, borders(rows, columns))
@@ -66,8 +74,6 @@ def convolution(layer: QdqLayer) -> View:
         "dilationHFactor": rows.dilation,
         "dilationWFactor": columns.dilation,
     }
-    weights, scales = layer.weights(0)
-    weights, groups, channels = _as_image_kernel(weights), layer.attribute("group", 1), len(weights)
     bias = layer.constant(2, np.zeros(channels))
     if groups == x.shape[3] > 1:
         inputs = [x, literal(weights.swapaxes(0, 3), scales=scales, axis=3), _bias(layer, x, scales, bias)]
@@ -84,6 +90,23 @@ def convolution(layer: QdqLayer) -> View:
         inputs = [source, literal(weights[own], scales=own_scales), _bias(layer, x, own_scales, bias[own])]
         parts.append(apply("CONV_2D", inputs, (*layer.image_shape[:3], width_out), layer.quant, **options))
     return layer.from_image(joined(parts, 3))
+
+
+def _pixels_as_channels(x: Tensor, weights: np.ndarray, columns: AxisWindow) -> tuple[Tensor, np.ndarray, AxisWindow]:
+    """The same sums from fewer taps: the pixels of one stride are read as the channels of one pixel."""
+    step, channels = columns.stride, x.shape[3]
+    lead = -columns.before % step  # zeros that start each window at the start of a stride
+    taps = ceil((lead + columns.kernel) / step)
+    reads = taps * ceil(step * channels / CHANNELS_AT_ONCE)
+    if reads >= columns.kernel or columns.dilation > 1 or columns.size % step:
+        return x, weights, columns
+    weights = np.pad(weights, [(0, 0), (0, 0), (lead, taps * step - columns.kernel - lead), (0, 0)])
+    merged = replace(columns, size=columns.size // step, before=(columns.before + lead) // step, kernel=taps, stride=1)
+    return (
+        reshaped(x, (*x.shape[:2], merged.size, step * channels)),
+        weights.reshape(*weights.shape[:2], taps, -1),
+        merged,
+    )
 
 
 def transposed_convolution(layer: QdqLayer) -> View:
@@ -166,7 +189,10 @@ def matmul(layer: QdqLayer) -> View:
         shape = (1,) * (rank - len(layer.shape)) + layer.shape
         if not layer.capabilities.has(Capability.BROADCAST_MATMUL):
             left, right = (repeated(x, shape[:-2] + x.shape[-2:]) for x in (left, right))
-        return View.plain(reshaped(apply("BATCH_MATMUL", [left, right], shape, layer.quant), layer.shape))
+        quant: QuantParams | None = layer.quant
+        if not layer.capabilities.has(Capability.QUICK_INT8_MATMUL) and prod(shape) * left.shape[-1] >= LARGE_PRODUCT:
+            left, right, quant = dequantised(left), dequantised(right), None
+        return View.plain(reshaped(apply("BATCH_MATMUL", [left, right], shape, quant), layer.shape))
     weights, scales = layer.weights(1)
     return _fully_connected(layer, weights, scales, np.zeros(1))
 

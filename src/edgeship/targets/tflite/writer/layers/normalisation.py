@@ -4,7 +4,6 @@ from math import prod, sqrt
 
 import numpy as np
 
-from edgeship.graph.ir.nodes import operand
 from edgeship.graph.ir.qdq import QuantParams
 from edgeship.targets.tflite.writer.capabilities import Capability
 from edgeship.targets.tflite.writer.layers.elementwise import binary
@@ -47,7 +46,7 @@ def _in_float(layer: QdqLayer, view: View, axes: range) -> Tensor:
     variance = binary("ADD", mean(binary("MUL", x, x, None)), parameter(layer.attribute("epsilon", 1e-5)), None)
     x = binary("MUL", x, apply("RSQRT", [variance], variance.shape, None), None)
     x = binary("MUL", x, parameter(layer.constant(1)), None)
-    return x if operand(layer.node, 2) is None else binary("ADD", x, parameter(layer.constant(2)), None)
+    return binary("ADD", x, parameter(layer.constant(2)), None) if np.any(layer.constant(2)) else x
 
 
 def _in_16_bits(layer: QdqLayer, view: View, axes: range) -> Tensor:
