@@ -9,14 +9,30 @@ from edgeship.flows import local
 from edgeship.flows.project import Project
 from edgeship.graph.ir.files import load
 from edgeship.graph.runtime import run, session
+from edgeship.targets.tidl.socs import SOCS
+from support import openvx
 from support.graphs import imported, infer
+from support.npus import need_qualcomm, rockchip_python
 from support.quantising import sqnr
 from support.random_graphs import random_model
 from support.system import ROOT
+from support.vela import need_ethos
 
 EFFORT = int(os.environ.get("EDGESHIP_TEST_EFFORT", "1"))
 TARGETS = sorted(path.stem for path in (ROOT / "conf/target").glob("*.yaml"))
-WITHOUT_VENDOR_TOOLS = ("onnxruntime", "litert", "armnn", "am68a", "tda4vm")
+
+
+def with_its_tools(target):
+    """The settings by which the vendor's compiler or simulator runs. TI's cannot be installed, so it stays out."""
+    if target == "qualcomm":
+        need_qualcomm()
+    elif target.startswith("ethos"):
+        need_ethos()
+    elif target.startswith("rk"):
+        return [f"target.python={rockchip_python()}"]
+    elif target in ("openvx", "mivisionx"):
+        return openvx.overrides(openvx.target("amd" if target == "mivisionx" else "khronos"))
+    return []
 
 
 @pytest.mark.parametrize("target", TARGETS)
@@ -30,8 +46,7 @@ def test_the_import_keeps_the_outputs(tmp_path, monkeypatch, target):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("seed", range(2 * EFFORT))
-@pytest.mark.parametrize("target", WITHOUT_VENDOR_TOOLS)
+@pytest.mark.parametrize(("seed", "target"), list(enumerate(TARGETS * EFFORT)))
 def test_what_ships_is_near_the_source(tmp_path, monkeypatch, target, seed):
     monkeypatch.chdir(tmp_path)
     path, project = random_model(tmp_path, seed), Project(tmp_path)
@@ -39,9 +54,11 @@ def test_what_ships_is_near_the_source(tmp_path, monkeypatch, target, seed):
     *frames, unseen = np.random.default_rng(seed).standard_normal((41, *sizes), np.float32)
     np.savez("frames.npz", x=frames)
     keys = [f"model.path={path}", "frames.path=frames.npz", f"target={target}", "task=regression", "device=none"]
+    keys += with_its_tools(target)
     summary = project.run(keys, local.complete_here).summary
-    assert summary["status"] in ("compiled", "prepared"), summary.get("error")
-    if summary["status"] == "compiled":
+    is_tidl = target in SOCS
+    assert summary["status"] == ("prepared" if is_tidl else "compiled"), summary.get("error")
+    if not is_tidl:
         [outputs] = project.config(keys).target.run(tmp_path / "out/bundle", [{"x": unseen}])
     else:
         outputs = run(session(tmp_path / "out/quantized.onnx"), {"x": unseen})

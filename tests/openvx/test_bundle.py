@@ -32,23 +32,18 @@ def small_bundle(target, folder, seed=0):
     return bundled(import_file(folder / "source.onnx", target.profile()), target, folder)
 
 
-def overrides(target):
-    variables = ",".join(f"{name}:'{value}'" for name, value in target.env.items())
-    return [f"target={target.name}", f"target.sdk={target.sdk}", f"+target.env={{{variables}}}"]
-
-
 @pytest.mark.parametrize("vendor", ["khronos", "amd"])
 def test_a_run_with_an_sdk_is_deployed_and_its_bundle_is_the_same_anywhere(vendor, tmp_path):
     target, first, second = openvx.target(vendor), Project(tmp_path / "first"), Project(tmp_path / "the second")
-    first.run(*overrides(target))
+    first.run(*openvx.overrides(target))
     assert first.summary()["status"] == "deployed"
 
     (tmp_path / "moved").symlink_to(target.sdk)
     target.sdk = str(tmp_path / "moved")
     first.bodies()
-    first.run(*overrides(target), "device=none")
+    first.run(*openvx.overrides(target), "device=none")
     assert not first.bodies()
-    second.run(*overrides(target), "device=none")
+    second.run(*openvx.overrides(target), "device=none")
     assert contents(second / "out/bundle") == contents(first / "out/bundle")
 
 

@@ -84,3 +84,8 @@ def target(vendor, **keys):
 
     name, sdk = ("mivisionx", mivisionx()) if vendor == "amd" else ("openvx", simulator())
     return OpenVx(name=name, vendor=vendor, sdk=str(sdk), env=settings(), **keys)
+
+
+def overrides(target):
+    variables = ",".join(f"{name}:'{value}'" for name, value in target.env.items())
+    return [f"target={target.name}", f"target.sdk={target.sdk}", f"+target.env={{{variables}}}"]
