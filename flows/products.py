@@ -65,7 +65,7 @@ def leave_table(product: Product, summaries: list[Summary], store: Store) -> Sum
     elif unwritten := [summary for summary in summaries if summary["status"] == "failed"]:
         mark_failed(table, UserError(unwritten[0]["cause"], unwritten[0]["remedy"]))
     if all(map(keeping.is_good_build, summaries)):
-        store.pin([entry for run in product.runs for entry in run.entries.values()], trial=product.trial)
+        store.pin({run.identity: run.entries.values() for run in product.runs}, trial=product.trial)
     out = Path(product.config.out)
     if product.config.board is None:
         _clear_dropped(out, table["builds"])

@@ -96,6 +96,7 @@ class Project:
 
     def conclude(self, run: Run | Product, complete: Complete = local.complete_here) -> RunResult:
         """Take a run that was started to its end, and leave its results in `out`."""
+        results.begin(run)
         with results.leaving_failure(run.overrides, self.folder):
             return RunResult(Path(run.config.out), complete(run, self.store))
 

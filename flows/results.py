@@ -11,9 +11,18 @@ from edgeship.errors import UserError
 from edgeship.pipeline import keeping
 from edgeship.pipeline.compose import Composer
 from edgeship.pipeline.config import Config, marked
-from edgeship.pipeline.folder import Files, InputAtRisk, check_usable, locked, points_in, write_results
+from edgeship.pipeline.folder import (
+    Files,
+    InputAtRisk,
+    check_usable,
+    locked,
+    points_in,
+    withdraw_summary,
+    write_results,
+)
 from edgeship.pipeline.layers import saved_overrides
 from edgeship.pipeline.outcome import CONFIG, blank_summary, command, mark_failed, result_files, summarise
+from edgeship.pipeline.product import Product, runs_of
 from edgeship.pipeline.run import Run, explained
 from edgeship.pipeline.store import Store
 from edgeship.report import markdown, pages, sweep, wording
@@ -27,6 +36,12 @@ REPORT = "report.html"
 MARKDOWN = "summary.md"
 TABLE = "sweep.csv"
 KNOWN_EARLY = {"import": "float.onnx", "quantize": "quantized.onnx", "compile": "bundle/manifest.json"}
+
+
+def begin(subject: Run | Product) -> None:
+    """From now on the earlier results are not the latest run's."""
+    for out in {subject.config.out, *(run.config.out for run in runs_of(subject))}:
+        withdraw_summary(Path(out))
 
 
 def check_out(run: Run) -> None:
@@ -43,7 +58,7 @@ def leave_results(run: Run) -> Summary:
     page = partial(pages.run_page, summary, folders, run.config.report.private)
     leave_files(Path(run.config.out), summary, result_files(run), page, link=run.trial, checking=run.verb == "check")
     if keeping.is_good_build(summary) and run.board is None:  # a product pins its builds together
-        Store.holding(run.entries["compile"]).pin(run.entries.values(), trial=run.trial)
+        Store.holding(run.entries["compile"]).pin({run.identity: run.entries.values()}, trial=run.trial)
     if run.failed_stage == "Ctrl-C":
         _tell_what_is_kept(summary)
     return summary

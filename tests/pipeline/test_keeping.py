@@ -12,7 +12,7 @@ from edgeship.flows.results import leave_files
 from edgeship.pipeline.folder import our_summary, place
 from edgeship.pipeline.outcome import blank_summary, mark_failed
 from pipeline.test_prefect import server, serving, trigger  # noqa: F401  (server is a fixture)
-from support.project import contents
+from support.project import contents, small_model
 
 FAST = "quantize=minmax"
 MISHAPS = {
@@ -55,6 +55,22 @@ def test_a_good_build_outlives_a_check_every_mishap_and_gc(project):
     assert not (project / "out/last_good").exists() and "last_good" not in project.summary()
     project.sh("edgeship", "gc", "--all")
     assert not list(project.folder.glob("data/store/*-*"))
+
+
+@pytest.mark.slow
+def test_a_killed_run_leaves_no_summary_and_gc_keeps_each_models_build(project):
+    project.run(FAST, "device=none")
+    build = contents(project / "out")
+    project.run(FAST, "frames.count=4", ok=False, HALT_IN="frames", HALT_WITH="SIGKILL")
+    assert not (project / "out/summary.json").exists()
+    assert_kept(project, build, project.run("model.path=modle.onnx", ok=False))
+
+    small_model(project / "other.onnx", seed=1)
+    project.run(FAST, "device=none", "model.path=other.onnx")
+    assert "Removed 0" in project.sh("edgeship", "gc")
+    small_model(project / "other.onnx", seed=2)
+    project.run(FAST, "device=none", "model.path=other.onnx")
+    assert "Removed 5" in project.sh("edgeship", "gc")  # its earlier version, but for the frames that all share
 
 
 @pytest.mark.slow

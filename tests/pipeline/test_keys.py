@@ -2,6 +2,7 @@
 
 import dataclasses
 import sys
+from importlib.metadata import version
 
 import pytest
 
@@ -10,8 +11,9 @@ from edgeship.pipeline import imports
 from edgeship.pipeline.compose import PACKAGED, Composer
 from edgeship.pipeline.fingerprint import fingerprint
 from edgeship.pipeline.store import Store
-from edgeship.pipeline.work import prepare
+from edgeship.pipeline.work import own_recipe, prepare
 from edgeship.stages.order import plan
+from edgeship.stages.own import own_stage
 from support.npus import need_qualcomm, rockchip_python
 from support.project import OWN, Project
 from support.recording import omissions
@@ -192,3 +194,11 @@ def test_a_file_is_parsed_once_and_a_damaged_memory_costs_only_time(after_edit, 
     assert after_edit("unused.py", "") == first
     monkeypatch.setattr(imports, "_parse", None)
     assert after_edit("unused.py", "") == first
+
+
+def test_the_libraries_that_a_projects_stage_imports_are_in_its_key(tmp_path, monkeypatch):
+    (tmp_path / "shrinking.py").write_text("import json, absent, shrinking_help\ndef run(job): from PIL import Image")
+    (tmp_path / "shrinking_help.py").write_text("import scipy.ndimage")
+    monkeypatch.syspath_prepend(tmp_path)
+    stage = own_stage("shrink", {"function": "shrinking:run"})
+    assert own_recipe(stage, stage.needs(None))["libraries"] == {name: version(name) for name in ("pillow", "scipy")}

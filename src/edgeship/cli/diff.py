@@ -20,7 +20,6 @@ from edgeship.results.bundle import Manifest
 from edgeship.results.device import HeldModel
 from edgeship.results.difference import Difference
 from edgeship.results.summary import Summary
-from edgeship.results.task import TASK
 
 
 def diff(build: Path, against: Path | None, overrides: list[str], as_json: bool) -> int:
@@ -30,6 +29,8 @@ def diff(build: Path, against: Path | None, overrides: list[str], as_json: bool)
     if "evaluate" not in summary.get("stages", {}):
         raise UserError(f"{build} holds no finished build", "Give a run's `out`, or out/<board>/<model> of a product.")
     new = _opened(build)
+    if "task" not in new.only_manifest():
+        raise UserError(f"An earlier edgeship made {build}", f"Run it again: {summary['command']}")
     old: Manifest | HeldModel
     if against:
         opened = _opened(against)
@@ -37,10 +38,10 @@ def diff(build: Path, against: Path | None, overrides: list[str], as_json: bool)
     else:
         old, old_answers = _live(project, summary.get("model"), overrides)
     with project.store.in_use():
-        frames, quantized = (_stored(project, summary, stage) for stage in ("frames", "quantize"))
+        frames = FrameSet(_stored(project, summary, "frames") / "heldout")
         limits = project.config(overrides).evaluate.thresholds()
         difference = versus.incompatibility(old, new.only_manifest()) or versus.compare(
-            old_answers, _answers(new), FrameSet(frames / "heldout"), TASK.read(quantized), limits
+            old_answers, _answers(new), frames, new.only_manifest()["task"], limits
         )
     report(difference, _text(difference), as_json)
     return 0 if difference["verdict"] == "fit" else 1

@@ -11,7 +11,7 @@ from edgeship.errors import UserError
 from edgeship.files import write_json
 from edgeship.flows import local
 from edgeship.flows.project import Project
-from edgeship.flows.results import leaving_failure
+from edgeship.flows.results import begin, leaving_failure
 from edgeship.pipeline import dvc, dvc_graph
 from edgeship.pipeline.product import Product, runs_of
 from edgeship.pipeline.provenance import build_settings
@@ -64,6 +64,7 @@ def stage(name: str) -> int:
     if isinstance(subject, Run):
         names = [stage.name for stage in subject.plan]
         subject.plan = subject.plan[: names.index(name) + 1] if name in names else []
+    begin(subject)
     with project.store.in_use():
         with local.executor_for(subject, project.store) as start:
             walk(runs_of(subject), start)

@@ -52,7 +52,7 @@ def parser() -> argparse.ArgumentParser:
     command("project:serve", "register and serve the Prefect deployments", overrides=False, reports=False)
     command("storage:publish", "put a run's results under DVC, for colleagues to pull", sweeps=True)
     collect = command(
-        "storage:gc", "free the store of all but the latest run's and the last good build's results", overrides=False
+        "storage:gc", "free the store of all but the latest run and each model's last good builds", overrides=False
     )
     collect.add_argument("--days", type=float, default=0, help="also keep what was used within this many days")
     collect.add_argument("--all", action="store_true", dest="everything", help="do not keep those either")

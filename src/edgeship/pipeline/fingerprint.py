@@ -7,7 +7,7 @@ a library. Libraries are in a key by their versions.
 import hashlib
 import importlib.util
 import sys
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache
@@ -26,6 +26,7 @@ class CodeUnit:
     files: tuple[Path, ...]  # the code comes first
     sha256: str
     imports: tuple[str, ...]  # the modules whose code counts as part of it
+    libraries: tuple[str, ...] = ()  # the installed packages that it imports, unless it is ours: our stages name theirs
 
 
 def fingerprint(*modules: str, shipped: Iterable[Path] = ()) -> str:
@@ -54,6 +55,21 @@ def code_units(modules: Iterable[str], shipped: Iterable[Path] = ()) -> dict[str
             waiting += units[module].imports
     remember_imports()
     return units
+
+
+@cache
+def imported_libraries(modules: tuple[str, ...]) -> list[str]:
+    """The distributions that the user's and plug-ins' code among these modules imports."""
+    units = code_units(module for module in modules if _top(module) != OURS)
+    packages = {package for unit in units.values() for package in unit.libraries}
+    return sorted({name for package in packages for name in _distributions().get(package, [])})
+
+
+@cache
+def _distributions() -> Mapping[str, list[str]]:
+    import importlib.metadata
+
+    return importlib.metadata.packages_distributions()  # it reads every distribution's list of files
 
 
 def edited_since_hashed(modules: Iterable[str]) -> list[str]:
@@ -89,7 +105,9 @@ def _module_unit(module: str) -> CodeUnit:
                 names.append(importlib.util.resolve_name(name, package))
     templates = sorted(path for path in (file.parent / "templates").glob("*") if path.is_file())
     followed = tuple(name for name in names if name and _is_followed(module, name))
-    return CodeUnit((file, *templates), _hash([file, *templates]), followed)
+    others = set(map(_top, names)) - set(map(_top, followed)) - sys.stdlib_module_names - {"", OURS, _top(module)}
+    libraries = () if _top(module) == OURS else tuple(sorted(others))
+    return CodeUnit((file, *templates), _hash([file, *templates]), followed, libraries)
 
 
 def _hash(files: list[Path]) -> str:

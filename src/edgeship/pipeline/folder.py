@@ -84,6 +84,13 @@ def write_results(out: Path, summary: FolderFields, files: Files, *, link: bool 
         _record(out / SUMMARY.name, summary)
 
 
+def withdraw_summary(out: Path) -> None:
+    """Leave only the spare copy, so that a run which is killed leaves no summary that would pass for its own."""
+    if our_summary(out):
+        with suppress(OSError, UserError), locked(out):  # a folder that cannot be written is reported with its remedy
+            (out / SUMMARY.name).replace(out / SPARE.name)
+
+
 def clear_results(out: Path) -> None:
     """Remove what we wrote in `out`, and the folder too if that leaves it empty."""
     with _writing(out):

@@ -9,6 +9,8 @@ from pathlib import Path
 
 from edgeship.pipeline.config import Config, marked
 from edgeship.pipeline.dvc_graph import WRITTEN
+from edgeship.pipeline.fingerprint import OURS, code_units
+from edgeship.pipeline.layers import PARAMS
 from edgeship.pipeline.outcome import source_hashes
 from edgeship.pipeline.run import Run
 from edgeship.results.evaluation import EVALUATION
@@ -25,7 +27,7 @@ def provenance_of(run: Run, project: Path) -> Provenance:
     return Provenance(
         model=run.name,
         hashes=source_hashes(run),
-        git=revision(project),
+        git=revision(project, _read_by(run, project)),
         config=build_settings(run.config, project),
         verdict=verdict,
         flow_run=run.flow_run,
@@ -44,14 +46,43 @@ def build_settings(config: Config, project: Path) -> dict[str, object]:
     return {group: values for group, values in settings.items() if group not in NOT_OF_THE_BUILD}
 
 
+def revision(project: Path, read: set[Path]) -> Revision | None:
+    """It is dirty if a tracked file has changed, or if what was `read` holds a file that git was never given."""
+    if (state := _git_state(project)) is None:
+        return None
+    commit, changed, untracked = state
+    paths = [Path(os.path.normpath(path)) for path in read] if untracked else []
+    covered = {folder for path in paths for folder in (path, *path.parents)}
+    covered |= {Path(f"{path}.dvc") for path in covered}
+    unknown = any(path in covered or path.is_relative_to(project / "conf") for path in untracked)
+    return Revision(commit=commit, dirty=changed or unknown)
+
+
+def _read_by(run: Run, project: Path) -> set[Path]:
+    """The user's files behind a build: its settings, its inputs and their own code."""
+    modules = {module for needs in run.needs.values() for module in needs.modules if not module.startswith(f"{OURS}.")}
+    code = {file for unit in code_units(modules).values() for file in unit.files}
+    sources = {path for needs in run.needs.values() for path in needs.sources.values()}
+    return {project / "conf", project / PARAMS, *code, *sources}
+
+
 @cache
-def revision(project: Path) -> Revision | None:
-    """Asked once in a process, so that all of a product's builds name the same state."""
+def _git_state(project: Path) -> tuple[str, bool, list[Path]] | None:
+    """The commit, whether a tracked file differs from it, and the untracked files and folders.
+
+    Asked once in a process, so that all of a product's builds name the same state.
+    """
+
+    def git(*words: str) -> bytes:
+        command = ["git", "--no-optional-locks", *words]
+        return subprocess.run(command, cwd=project, capture_output=True, check=True).stdout
+
     rewritten = [f":(exclude){path}" for path in ("dvc.lock", *WRITTEN)]
-    command = ["git", "--no-optional-locks", "status", "--porcelain=v2", "--branch", "-uno", "--", ":/", *rewritten]
     with suppress(OSError, subprocess.CalledProcessError):
-        lines = subprocess.run(command, cwd=project, capture_output=True, check=True).stdout.splitlines()
+        lines = git("status", "--porcelain=v2", "--branch", "-uno", "--", ":/", *rewritten).splitlines()
         commit = lines[0].removeprefix(b"# branch.oid ").decode()
         if commit != "(initial)":
-            return Revision(commit=commit, dirty=not all(line.startswith(b"#") for line in lines))
+            names = git("ls-files", "-z", "--others", "--exclude-standard", "--directory", "--no-empty-directory", ":/")
+            untracked = [Path(os.path.normpath(project / os.fsdecode(name))) for name in names.split(b"\0") if name]
+            return commit, not all(line.startswith(b"#") for line in lines), untracked
     return None

@@ -57,6 +57,11 @@ class Run:
         known = {"model": self.name, "target": self.config.target.name, "board": self.board, "point": self.point}
         return {key: str(value) for key, value in known.items() if value is not None}
 
+    @property
+    def identity(self) -> str:
+        """The same for every version of one build."""
+        return " ".join(self.labels.values())
+
     @contextmanager
     def attempting(self, stage: str) -> Iterator[None]:
         """Record an error in the block as the run's failure at `stage`, and do not raise it."""

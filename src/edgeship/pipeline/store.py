@@ -7,7 +7,7 @@ import os
 import shutil
 import tempfile
 import time
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -44,7 +44,7 @@ class EntryRecord(TypedDict):
 class Pins(TypedDict, total=False):
     """The names of the entries that `collect` spares, however long ago they were used."""
 
-    build: list[str]  # those of the last good build
+    builds: dict[str, list[str]]  # those of the last good build of each model for each target and board
     points: list[str]  # those of the good points of a sweep since then
     sweep_began: int  # tells that sweep from the next
 
@@ -193,17 +193,21 @@ class Store:
         with self.lock("latest-run"):
             _touch(self._latest_run)
 
-    def pin(self, entries: Iterable[Entry], *, trial: bool) -> None:
-        """Keep a good build's entries from `collect` until the next good build. A sweep's trials are kept together."""
-        names = [entry.folder.name for entry in entries]
+    def pin(self, builds: Mapping[str, Iterable[Entry]], *, trial: bool) -> None:
+        """Keep good builds' entries from `collect`, each until the next good build of its name.
+
+        A sweep's trials are kept together, until the next sweep or good build.
+        """
+        names = {build: [entry.folder.name for entry in entries] for build, entries in builds.items()}
         with suppress(OSError), self.lock("pins"):  # in a shared store the file may be a colleague's
-            pins = Pins(build=names)
+            pins = self._pins()
             if trial:
-                pins = self._pins()
                 began = self._latest_run.stat().st_mtime_ns
                 earlier_points = pins.get("points", []) if pins.get("sweep_began") == began else []
-                pins["points"] = sorted({*earlier_points, *names})
+                pins["points"] = sorted(set(earlier_points).union(*names.values()))
                 pins["sweep_began"] = began
+            else:
+                pins = Pins(builds=pins.get("builds", {}) | names)
             with self.scratch() as folder:
                 PINS.write(folder, pins)
                 (folder / PINS.name).replace(self.temporary / PINS.name)
@@ -224,7 +228,7 @@ class Store:
     def collect(self, keep_days: float, keep_latest: bool) -> tuple[int, int]:
         """Remove scratch files and entries that were not used lately. Returns the entries and the bytes freed.
 
-        With `keep_latest`, the entries of the latest run and of the last good build stay, whatever their age.
+        With `keep_latest`, the entries of the latest run and of the pinned builds stay, whatever their age.
         """
         cutoff = time.time() - keep_days * 86400
         if keep_latest and self._latest_run.exists():
@@ -232,7 +236,7 @@ class Store:
         try:
             with self.lock("store", fcntl.LOCK_EX | fcntl.LOCK_NB):
                 pins = self._pins() if keep_latest else Pins()
-                pinned = {*pins.get("build", []), *pins.get("points", [])}
+                pinned = set(pins.get("points", [])).union(*pins.get("builds", {}).values())
                 # The folder is the user's `data/`, so only names of our own making are ever removed.
                 unpinned = [path for path in self.entries.glob(KEY_PATTERN) if path.name not in pinned]
                 old = [path for path in unpinned if path.stat().st_mtime < cutoff]

@@ -12,7 +12,7 @@ from edgeship import memory
 from edgeship.errors import UserError
 from edgeship.files import sha256
 from edgeship.pipeline.config import Config
-from edgeship.pipeline.fingerprint import edited_since_hashed, fingerprint
+from edgeship.pipeline.fingerprint import edited_since_hashed, fingerprint, imported_libraries
 from edgeship.pipeline.stage import Job, Needs, Stage
 from edgeship.pipeline.store import Entry, Recipe, Store, digest
 
@@ -49,7 +49,7 @@ def own_recipe(stage: Stage, needs: Needs) -> Recipe:
     return {
         "stage": stage.name,
         "code": fingerprint(stage.run.__module__, *needs.modules, shipped=needs.shipped),
-        "libraries": {name: _version(name) for name in needs.libraries},
+        "libraries": {name: _version(name) for name in (*needs.libraries, *imported_libraries(tuple(needs.modules)))},
         "params": json.loads(json.dumps(needs.params, default=asdict)),
         "sources": _source_hashes(needs.sources),
     }

@@ -7,7 +7,7 @@ class Revision(TypedDict):
     """The project's git checkout."""
 
     commit: str
-    dirty: bool  # whether a tracked file, other than those that `dvc repro` writes, differed from the commit
+    dirty: bool  # a tracked file that `dvc repro` does not write had changed, or the build read an untracked one
 
 
 class Provenance(TypedDict):

@@ -1,0 +1,33 @@
+"""Whether a build's commit holds all that it was made from."""
+
+import pytest
+
+from edgeship.flows.project import Project
+from edgeship.pipeline.provenance import provenance_of
+from edgeship.pipeline.run import Run
+from support.project import OWN
+
+
+@pytest.mark.parametrize(
+    ("untracked", "dirty"),
+    [
+        ("notes.txt", False),
+        ("old_out/summary.json", False),
+        ("frames/3.bmp", True),
+        ("frames", True),
+        ("model.onnx", True),
+        ("model.onnx.dvc", True),
+        ("conf/device/lab.yaml", True),
+    ],
+)
+def test_an_untracked_file_is_dirty_if_the_build_reads_it(project, untracked, dirty):
+    if not (path := project / untracked).exists():
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_text("{}")
+    project.sh("git", "init", "-q")
+    project.sh("git", "add", ".", f":(exclude){untracked}")
+    project.sh("git", "commit", "-qm", "All but one")
+    run = Project(project.folder).start(OWN)
+    assert isinstance(run, Run)
+    run.needs = {stage.name: stage.needs(run.config) for stage in run.plan}
+    assert provenance_of(run, project.folder)["git"]["dirty"] == dirty
