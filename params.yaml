@@ -48,6 +48,7 @@ quantize:
   scheme: null
   mixed: null
   mixed_budget: null
+  optimise: null
   percentile: null
   round_decoding: null
 evaluate:

@@ -56,10 +56,9 @@ def _quantize_again(config: Config) -> QuantizeSettings | None:
 
 
 def _thresholds(config: Config) -> Thresholds | None:
-    """Left out where they choose no 16-bit layer, so that changing the gate does not compile again."""
+    """Left out where they choose nothing, so that changing the gate does not compile again."""
     settings, scheme = _quantize_again(config), config.target.scheme(config.quantize.scheme)
-    is_mixed = settings and scheme and settings.mixed and scheme.has_16_bits
-    return config.evaluate.thresholds() if is_mixed else None
+    return config.evaluate.thresholds() if settings and scheme and settings.asks_the_gate(scheme.has_16_bits) else None
 
 
 def run(job: Job) -> None:

@@ -38,7 +38,7 @@ def _request(config: Config) -> QuantizeRequest:
     return {
         "scheme": scheme,
         "settings": replace(config.quantize, scheme=None, mixed=mixed),
-        "thresholds": config.evaluate.thresholds() if mixed else None,
+        "thresholds": config.evaluate.thresholds() if config.quantize.asks_the_gate(scheme.has_16_bits) else None,
     }
 
 

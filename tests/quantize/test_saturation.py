@@ -21,7 +21,8 @@ from support.quantising import answers, build, grids, quantised
 
 LAYERS = {  # the input's shape, the layer, and its weights' shape
     "conv": ((1, 8, 5, 5), "Conv(x, w)", (16, 8, 3, 3)),
-    "odd_channels": ((1, 3, 5, 5), "Conv(x, w)", (16, 3, 3, 3)),
+    "odd_channels": ((1, 5, 5, 5), "Conv(x, w)", (16, 5, 3, 3)),
+    "picture": ((1, 3, 5, 5), "Conv(x, w)", (16, 3, 3, 3)),
     "grouped": ((1, 6, 5, 5), "Conv<group=2>(x, w)", (8, 3, 2, 2)),
     "multiplier": ((1, 4, 5, 5), "Conv<group=4>(x, w)", (8, 1, 3, 3)),
     "depthwise": ((1, 16, 5, 5), "Conv<group=16>(x, w)", (16, 1, 3, 3)),
@@ -80,6 +81,24 @@ def assert_right_everywhere(result, which):
 def test_what_ships_to_onnx_runtime_cannot_saturate(tmp_path, layer, scheme, method):
     result = one_layer(tmp_path, layer, OnnxRuntime().scheme(scheme), method)
     assert_right_everywhere(result, "quantized")
+
+
+def summed(activations, weights, vnni):
+    """A matrix product as x86 computes it. With VNNI all sums have 32 bits; without, those of neighbours have 16."""
+    products = activations.astype(np.int32)[:, None] * weights.astype(np.int32)
+    pairs = products.reshape(*products.shape[:2], -1, 2).sum(-1)
+    return (pairs if vnni else pairs.clip(-(2**15), 2**15 - 1)).sum(-1)
+
+
+@pytest.mark.parametrize(("scheme", "agree"), [(OnnxRuntime().scheme(None), True), (SCHEMES["per_channel"], False)])
+def test_processors_with_and_without_vnni_get_the_same_sums(tmp_path, scheme, agree):
+    """By arithmetic, so on any machine. Weights with no bound show that the two kinds can differ."""
+    model = build(tmp_path, "(float[1,32] x) => (float y)", "y = Gemm<transB=1>(x, w)", w=(16, 32))
+    stored = map(numpy_helper.to_array, quantised(tmp_path, model, scheme).proto().graph.initializer)
+    (weights,) = [array for array in stored if array.shape == (16, 32)]
+    assert weights.dtype == np.int8
+    worst = 255 * np.concatenate([weights > 0, weights < 0])
+    assert np.array_equal(summed(worst, weights, vnni=True), summed(worst, weights, vnni=False)) == agree
 
 
 @pytest.mark.parametrize("method", ["solved", "fast", "minmax", "percentile"])

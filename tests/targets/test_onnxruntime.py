@@ -15,6 +15,8 @@ from support.quantising import build, quantised
 
 HARD_GATES = "a = Conv(x, wide)\nh = HardSwish(a)\nb = Conv(h, narrow)\ng = HardSigmoid(b)\ny = Mul(b, g)"
 SILU = "a = Conv(x, wide)\ng = Sigmoid(a)\nh = Mul(a, g)\ny = Conv(h, narrow)"
+EXCITE = """a = Conv(x, wide)\nm = GlobalAveragePool(a)\nb = Conv(m, narrow)\ng = HardSigmoid(b)\nh = Mul(a, g)
+    y = Conv(h, narrow)"""
 
 
 def shipped(folder, body, scheme="per_channel"):
@@ -34,15 +36,49 @@ def test_what_ships_gives_the_answers_that_the_weights_were_solved_for(tmp_path)
     np.testing.assert_array_equal(result.answers("bundle/model"), result.answers())
 
 
-@pytest.mark.parametrize("scheme", SCHEMES)
-def test_onnx_runtime_stays_in_integers_from_input_to_output(tmp_path, scheme):
-    result, _ = shipped(tmp_path, SILU, scheme)
+def kernels(path):
+    """The operators that ONNX Runtime runs for a file, under stock settings."""
     options = onnxruntime.SessionOptions()
-    options.log_severity_level, options.optimized_model_filepath = 4, str(tmp_path / "optimised.onnx")
-    onnxruntime.InferenceSession(tmp_path / "bundle/model.onnx", options)
-    operators = Counter(node.op_type for node in onnx.load(tmp_path / "optimised.onnx").graph.node)
-    assert operators["QuantizeLinear"] == operators["DequantizeLinear"] == 1
+    options.log_severity_level, options.optimized_model_filepath = 4, str(path.with_name("optimised.onnx"))
+    onnxruntime.InferenceSession(path, options)
+    return Counter(node.op_type for node in onnx.load(options.optimized_model_filepath).graph.node)
+
+
+@pytest.mark.parametrize("body", [SILU, HARD_GATES, EXCITE], ids=["silu", "hard gates", "squeeze and excite"])
+@pytest.mark.parametrize("scheme", SCHEMES)
+def test_onnx_runtime_stays_in_integers_and_one_layout_from_input_to_output(tmp_path, scheme, body):
+    result, _ = shipped(tmp_path, body, scheme)
+    operators = kernels(tmp_path / "bundle/model.onnx")
+    assert operators["QuantizeLinear"] == operators["DequantizeLinear"] == 1 and operators["Transpose"] <= 2
+    assert result.sqnr("equalised") > 80
     assert result.sqnr("bundle/model", optimise=True) > result.sqnr() - 1
+
+
+def test_attention_avoids_the_slow_integer_softmax(tmp_path):
+    body = "t = Transpose<perm=[0,2,1]>(x)\ns = MatMul(x, t)\np = Softmax<axis=2>(s)\ny = MatMul(p, x)"
+    result = quantised(tmp_path, build(tmp_path, "(float[2,8,4] x) => (float y)", body), OnnxRuntime().scheme(None))
+    operators = kernels(tmp_path / "quantized.onnx")
+    assert operators["Softmax"] == 1 and not operators["MatMul"]
+    assert result.sqnr(optimise=True) > 25
+
+
+def test_a_pictures_first_layer_reads_four_channels(tmp_path):
+    model = build(tmp_path, "(float[1,3,9,9] x) => (float y)", "y = Conv(x, w)", w=(8, 3, 3, 3))
+    result = quantised(tmp_path, model, OnnxRuntime().scheme(None))
+    assert (8, 4, 3, 3) in [tuple(tensor.dims) for tensor in result.proto().graph.initializer]
+    assert kernels(tmp_path / "quantized.onnx")["QuantizeLinear"] == 1
+    assert result.sqnr("equalised") > 80 and result.sqnr(optimise=True) > 28
+
+
+def test_pixels_are_gathered_into_channels_without_slices(tmp_path):
+    starts = {"a": [0, 0], "b": [1, 0], "c": [1, 1]}
+    lines = [f"part_{key} = Slice(x, {key}, ends, axes, steps)" for key in starts]
+    body = "\n".join([*lines, "j = Concat<axis=1>(part_a, part_b, part_c)", "y = Conv(j, w)"])
+    constants = starts | {"ends": [8, 8], "axes": [2, 3], "steps": [2, 2], "w": (4, 9, 1, 1)}
+    model = build(tmp_path, "(float[1,3,8,8] x) => (float y)", body, **constants)
+    result = quantised(tmp_path, model, OnnxRuntime().scheme(None))
+    assert not kernels(tmp_path / "quantized.onnx")["Slice"]
+    assert result.sqnr("equalised") > 80 and result.sqnr(optimise=True) > 28
 
 
 @pytest.mark.parametrize(

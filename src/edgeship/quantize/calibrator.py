@@ -16,7 +16,7 @@ from edgeship.quantize.calibration.percentile import percentiles
 from edgeship.quantize.calibration.ranges import extremes, least_noise, usual_noise
 from edgeship.quantize.calibration.sensitivity import Sensitivity, measure
 from edgeship.quantize.calibration.statistics import observe
-from edgeship.quantize.equalisation.equalise import PRICE, choose_factors, equalise
+from edgeship.quantize.equalisation.equalise import PRICE, choose_factors, equalise, time_of_splits
 from edgeship.quantize.equalisation.hard_gates import fold_hard_sigmoids
 from edgeship.quantize.equalisation.noise import NoiseModel
 from edgeship.quantize.equalisation.prepare import prepare
@@ -96,6 +96,8 @@ class Calibration:
             self.effort = replace(self.effort, solved_frames=min(SOLVED_STEPS, len(set(frames.names))))
         self.changed = may_change and prepare(graph, scheme)
         self.split_gates: list[str] = []
+        self.split_time = 0.0  # the share of the model's time that they add
+        self.equalised_error = 0.0  # as `quantize` measures it
         self.observed = observe(self.model, frames, workers, self.effort.solved_frames if self.effort else 0)
         stats = self.observed.stats
         self.apart = [name(value) for value in unlike_outputs(graph, lambda value: stats[name(value)].peaks.max())]
@@ -184,6 +186,7 @@ class Calibration:
         self.changed |= widen_gates(graph, self.observed, self.sensitivity)
         noise_model = self.noise_model()
         factors = choose_factors(graph, noise_model, effort.rounds, self.scheme, self.price)
+        self.split_time = time_of_splits(graph, noise_model.scale_groups, factors, self.scheme)
         self.split_gates = equalise(
             graph, noise_model.scale_groups, factors, self.observed, self.sensitivity, self.scheme
         )

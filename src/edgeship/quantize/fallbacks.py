@@ -23,6 +23,16 @@ def for_equalisation(error: float, tolerance: float) -> Iterator[str]:
         )
 
 
+def for_speed(usual: float, added: float) -> Iterator[str]:
+    """Both are the share of the model's time that split gates add: by default, and in this build."""
+    if added < usual:
+        saved = (usual - added) / (1 + usual)
+        yield f"quantize.optimise=speed splits fewer gates, which saves {saved:.1%} of the time by the target's costs."
+    else:
+        why = "the gate has no accuracy to spare" if usual else "no layer that was added for accuracy takes time here"
+        yield f"quantize.optimise=speed gives the usual build, as {why}."
+
+
 def for_weight_layouts(graph: ir.Graph, scheme: Scheme) -> Iterator[str]:
     unsolved = [
         name(node)

@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import cast
 
 import numpy as np
@@ -17,10 +18,12 @@ from edgeship.graph.verify.equivalence import difference
 from edgeship.quantize import fallbacks
 from edgeship.quantize.calibrator import Calibration, Promotion, QdqModel
 from edgeship.quantize.copying import CopyBuilder
-from edgeship.quantize.mixed import Goal, attempt, could_go_further, promote, share_of_macs
+from edgeship.quantize.equalisation.equalise import PRICE
+from edgeship.quantize.mixed import Attempt, Goal, attempt, could_go_further, promote, share_of_macs
 from edgeship.quantize.qdq.partial import complete, with_gaps
 from edgeship.quantize.qdq.portable import portable
 from edgeship.quantize.qdq.prequantised import given_params, is_quantised
+from edgeship.quantize.quickest import quickest
 from edgeship.quantize.schemes import Scheme
 from edgeship.quantize.settings import QuantizeSettings
 from edgeship.quantize.subgraphs import feed_for, subgraph_session
@@ -58,16 +61,19 @@ def quantize(
     if not any(is_activation(value) for node in model.graph for value in node.outputs):
         raise UserError("The model computes nothing in float32, so there is nothing to quantise", "Set quantize=none.")
     log.info("Quantising to scheme %s by method %s, on %d frames", scheme.name, settings.method, len(frames))
-    has_scores = task is None or may_have_scores(task)
+    goal, may_widen = Goal(thresholds or Thresholds(), task), settings.mixed and scheme.has_16_bits
     with threadpool_limits(1), Workers(model.graph) as workers:
-        calibration = Calibration(model, frames, scheme, settings, workers, has_scores=has_scores)
-        error = _equalised_error(model, calibration.model, frames[0], workers) if calibration.changed else 0.0
-        if error > TOLERANCE:  # as when a sort turns on the last bits of its input: equality cannot be shown
-            calibration = Calibration(model, frames, scheme, settings, workers, may_change=False, has_scores=has_scores)
-        if settings.mixed and scheme.has_16_bits:
-            built, mixed = _with_mixed_precision(calibration, Goal(thresholds or Thresholds(), task))
+        at_price = partial(_calibrated, model, frames, scheme, settings, workers, task)
+        calibration = at_price(PRICE)
+        usual_time, mixed = calibration.split_time, None
+        if may_widen or (settings.optimise == "speed" and usual_time):
+            plain = attempt(calibration, Promotion(), goal)
+            if settings.optimise == "speed":
+                calibration, plain = quickest(calibration, plain, at_price, goal)
+            built, mixed = _with_mixed_precision(calibration, plain, goal) if may_widen else (plain.built, None)
         else:
-            built, mixed = calibration.build(Promotion()), None
+            built = calibration.build(Promotion())
+    error = calibration.equalised_error
     params = {name(value): found for value, found in built.params.items()}
     record = _record(scheme, cast(Method, settings.method), params, calibration.model.graph, built.promotion.layers)
     record["mixed"] = mixed
@@ -75,6 +81,8 @@ def quantize(
     record["kept_apart"] = calibration.apart
     record["equalised_error"] = error
     record["fallbacks"] = [*fallbacks.for_equalisation(error, TOLERANCE), *built.fallbacks]
+    if settings.optimise == "speed":
+        record["fallbacks"] += fallbacks.for_speed(usual_time, calibration.split_time)
     if mixed:
         promoted = bool(built.promotion.layers)
         record["fallbacks"] += fallbacks.for_mixed_precision(
@@ -84,6 +92,25 @@ def quantize(
         log.info("%s", sentence)
     written = portable(built.model) if scheme.onnxruntime_kernels else built.model
     return Quantized(written, calibration.model if calibration.changed else None, record)
+
+
+def _calibrated(
+    model: ir.Model,
+    frames: Sequence[Feed],
+    scheme: Scheme,
+    settings: QuantizeSettings,
+    workers: Workers,
+    task: TaskRecord | None,
+    price: float,
+) -> Calibration:
+    """Equalised, if the result can be shown to equal the source."""
+    has_scores = task is None or may_have_scores(task)
+    calibration = Calibration(model, frames, scheme, settings, workers, has_scores=has_scores, price=price)
+    error = _equalised_error(model, calibration.model, frames[0], workers) if calibration.changed else 0.0
+    if error > TOLERANCE:  # as when a sort turns on the last bits of its input
+        calibration = Calibration(model, frames, scheme, settings, workers, may_change=False, has_scores=has_scores)
+    calibration.equalised_error = error
+    return calibration
 
 
 def _keeping_scales(model: ir.Model, frames: Sequence[Feed], scheme: Scheme, settings: QuantizeSettings) -> Quantized:
@@ -101,9 +128,10 @@ def _keeping_scales(model: ir.Model, frames: Sequence[Feed], scheme: Scheme, set
     return Quantized(portable(built.model) if scheme.onnxruntime_kernels else built.model, None, record)
 
 
-def _with_mixed_precision(calibration: Calibration, goal: Goal) -> tuple[QdqModel, MixedPrecision | None]:
+def _with_mixed_precision(
+    calibration: Calibration, plain: Attempt, goal: Goal
+) -> tuple[QdqModel, MixedPrecision | None]:
     """The 8-bit model if it is good enough; otherwise the result of the search for 16-bit layers, and its record."""
-    plain = attempt(calibration, Promotion(), goal)
     if plain.good:
         return plain.built, None
     best = promote(calibration, plain, goal, calibration.settings.mixed_budget)

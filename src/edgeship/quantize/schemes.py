@@ -55,9 +55,7 @@ class Scheme:
     # ONNX Runtime runs the model itself: its weights are bounded in pairs (weights/pairs.py), and all else is uint8.
     onnxruntime_kernels: bool = False
     splits_gates: bool = True  # x * gate(x) may gain a per-channel Mul, so that x can be equalised
-    convolved_gates: bool = (
-        False  # that Mul is quicker as a depthwise Conv, where weights have a scale for each channel
-    )
+    convolved_gates: bool = False  # that Mul is quicker as a depthwise Conv, which it becomes if `per_channel`
     folds_hard_sigmoids: bool = False  # the layer before one computes its line, and a fused Clip its ends
     biased_products: bool = False  # a MatMul and its bias may become one Gemm between two Reshapes
     costs: LayerCosts = field(default_factory=LayerCosts)

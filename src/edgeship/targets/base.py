@@ -41,7 +41,7 @@ class Build:
     notes: Path  # an empty folder for logs and other files that do not ship; the user gets them after a failure too
     class_names: list[str] = field(default_factory=list)
     quantize_again: QuantizeSettings | None = None  # the user's, for a target that `quantises_again`
-    thresholds: Thresholds | None = None  # the gate's, if they choose that target's 16-bit layers
+    thresholds: Thresholds | None = None  # the gate's, if they take part in choosing that target's build
 
 
 @dataclass(frozen=True)

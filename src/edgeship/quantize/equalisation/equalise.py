@@ -43,6 +43,13 @@ def choose_factors(graph: ir.Graph, noise_model: NoiseModel, rounds: int, scheme
     return factors
 
 
+def time_of_splits(graph: ir.Graph, scale_groups: ScaleGroups, factors: np.ndarray, scheme: Scheme) -> float:
+    """The share of the model's time that these factors add, by the gates that they split."""
+    gates = [gate for gate in scale_groups.gates if (factors[scale_groups.indices[gate.source]] != 1).any()]
+    added = sum(max(0, split_time(gate.node, gate.source, scheme.costs)) for gate in gates)
+    return added / model_time(graph, scheme.costs)
+
+
 def _make_exact(
     graph: ir.Graph, scale_groups: ScaleGroups, factors: np.ndarray, pinned: np.ndarray, scheme: Scheme
 ) -> None:
