@@ -13,6 +13,7 @@ from edgeship.pipeline.config import Config
 from edgeship.pipeline.stage import Job, Needs, Stage
 from edgeship.quantize.settings import QuantizeSettings
 from edgeship.results.bundle import COMPILE, PREDICT, CompileRecord
+from edgeship.results.finished import as_shipped
 from edgeship.results.frames import PREPROCESS
 from edgeship.results.model import IMPORT, INTERFACE
 from edgeship.results.quantization import QUANTIZATION
@@ -73,8 +74,9 @@ def run(job: Job) -> None:
     state = build.calibration.state
     count = min(max(target.reference_frames, REFERENCE_STEPS if state else 0), len(build.calibration))
     real = [build.calibration[index] for index in range(count)]
-    references, blank = _stand_ins(build, count)
-    interface, head = INTERFACE.read(build.imported), TASK.read(build.quantized)["heads"][0]
+    imported, quantized = as_shipped(job.out, build.imported), as_shipped(job.out, build.quantized)
+    references, blank = _stand_ins(build, imported / "float.onnx", count)
+    interface, head = INTERFACE.read(imported), TASK.read(quantized)["heads"][0]
     description = describe(build.bundle, interface, build.preprocess, head, partial(class_names, job.inputs["frames"]))
     manifest = seal(build.bundle, target, built, interface, references, real, description, state)
     findings = [*built.findings, *(BLANK.format(name) for name in blank)]
@@ -123,11 +125,11 @@ def _empty_build(job: Job) -> Build:
     )
 
 
-def _stand_ins(build: Build, count: int) -> tuple[list[Feed], list[str]]:
+def _stand_ins(build: Build, float_model: Path, count: int) -> tuple[list[Feed], list[str]]:
     from edgeship.frames.stand_ins import stand_ins
     from edgeship.graph import runtime
 
-    model = runtime.session(build.imported / "float.onnx", optimise=True)
+    model = runtime.session(float_model, optimise=True)
     frames, blank = stand_ins(build.calibration, count, partial(runtime.run, model))
     at_rest = {name: build.calibration[0][name] for name in build.calibration.state}  # a state remembers real frames
     return [frame | at_rest for frame in frames], blank

@@ -14,6 +14,7 @@ from edgeship.pipeline.purity import run_token
 from edgeship.pipeline.stage import Job, Needs, Stage
 from edgeship.results.bundle import MANIFEST
 from edgeship.results.evaluation import EvaluationRecord
+from edgeship.results.finished import as_shipped
 from edgeship.results.frames import FRAMES
 from edgeship.results.quantization import QUANTIZATION, Quantization
 from edgeship.results.task import TASK
@@ -46,7 +47,8 @@ def run(job: Job) -> None:
     from edgeship.frames.frameset import FrameSet
 
     target, frames, bundle = job.config.target, job.inputs["frames"], job.inputs["compile"] / "bundle"
-    float_model, equalised = job.inputs["import"] / "float.onnx", job.inputs["quantize"] / "equalised.onnx"
+    imported, quantized = (as_shipped(job.inputs["compile"], job.inputs[stage]) for stage in ("import", "quantize"))
+    float_model, equalised = imported / "float.onnx", quantized / "equalised.onnx"
     prepared = MANIFEST.read(bundle)["status"] == "prepared"
     quantization = QUANTIZATION.read(job.inputs["quantize"])
     method = quantization["method"]
@@ -56,12 +58,12 @@ def run(job: Job) -> None:
         equalised = float_model
     subject = Subject(
         float_model=float_model,
-        quantized=job.inputs["quantize"] / "quantized.onnx",
+        quantized=quantized / "quantized.onnx",
         equalised=None if method == "none" else equalised,
         shipped=None if prepared else partial(target.run, bundle),
         runtime=target.host_runtime(),
         calibrated_on=len(FRAMES.read(frames)["calibration"]),
-        task=TASK.read(job.inputs["quantize"]),
+        task=TASK.read(quantized),
         class_names=partial(class_names, frames),
         slow=not prepared and target.run_is_slow(),
         more_effort=more_effort(quantization, target.schemes()),

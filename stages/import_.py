@@ -23,6 +23,7 @@ def needs(config: Config) -> Needs:
         "profile": target.profile_key(),
         "rewrites": target.rewrites,
         "deny": target.deny,
+        "cut": target.decodes_boxes(),
         "scheme": target.scheme(None),
         # Both plans are always made, so without a budget quantize=none shares this stage with the other methods.
         "budget": None if target.memory_budget_mb is None else [target.memory_budget_mb, _plan_in_use(config)],
@@ -36,6 +37,7 @@ def run(job: Job) -> None:
     from edgeship.frontends.static_model import StaticModel
     from edgeship.graph.ir.files import describe_io, load, save
     from edgeship.quantize.qdq.placement import fused_reader
+    from edgeship.tasks.detection.cutting import at_maps
 
     target, shapes = job.config.target, job.inputs["shapes"]
     scheme = target.scheme(None)
@@ -45,7 +47,8 @@ def run(job: Job) -> None:
         pixel_inputs = _pixel_inputs(job.config.preprocess, interface["inputs"])
     state = list(interface.get("state", {}).values())
     options = ImportOptions(target.rewrites, target.deny, pixel_inputs, scheme is not None, fused, state)
-    static = StaticModel(load(shapes / "model.onnx"), SOURCE.read(shapes))
+    source = load(shapes / "model.onnx")
+    static = StaticModel(at_maps(source) if target.decodes_boxes() else source, SOURCE.read(shapes))
     imported = import_model(static, target.profile(), options)
     save(imported.model, job.out / "float.onnx")
     INTERFACE.write(job.out, describe_io(imported.model))

@@ -43,7 +43,11 @@ def _request(config: Config) -> QuantizeRequest:
 
 
 def needs(config: Config) -> Needs:
-    task = {"task": replace(config.task, code=None), "kinds": config.evaluate.kinds}
+    task = {
+        "task": replace(config.task, code=None),
+        "kinds": config.evaluate.kinds,
+        "cut": config.target.decodes_boxes(),
+    }
     return Needs(
         {**_request(config), **task}, libraries=("numpy", "scipy", "onnx", "onnx-ir", "onnxruntime", "hotcoco")
     )
@@ -81,12 +85,15 @@ def _settled_task(job: Job, frames: FrameSet) -> TaskRecord:
     from edgeship.frames.closed_loop import without_state
     from edgeship.graph import runtime
     from edgeship.graph.ir.files import load
+    from edgeship.tasks.detection.cut_task import settle_cut
     from edgeship.tasks.settling import SAMPLES, settle
 
     session = runtime.session(job.inputs["import"] / "float.onnx", optimise=True)
     samples = [runtime.run(session, frames[index]) for index in range(0, len(frames), -(-len(frames) // SAMPLES))]
     samples = [without_state(outputs, frames.state) for outputs in samples]
     model, config = load(job.inputs["shapes"] / "model.onnx"), job.config
+    if config.target.decodes_boxes():
+        return settle_cut(model, samples, config.task, frames.batch)
     for value in [value for value in model.graph.outputs if value.name not in samples[0]]:
         model.graph.outputs.remove(value)
     return settle(samples, model, config.task, config.evaluate.kinds, frames.label_kind, frames.batch)

@@ -3,6 +3,7 @@
 import json
 import shlex
 import sys
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -11,12 +12,16 @@ from edgeship.files import write_json
 from edgeship.frames.frameset import FrameSet
 from edgeship.frontends.importer import ImportOptions, import_model
 from edgeship.frontends.onnx.shapes import make_static
+from edgeship.graph import runtime
 from edgeship.graph.ir.files import describe_io, save
 from edgeship.quantize.quantizer import quantize
 from edgeship.quantize.settings import QuantizeSettings
+from edgeship.results.finished import as_shipped
 from edgeship.targets.base import Build
 from edgeship.targets.bundle import seal
 from edgeship.targets.tidl.portable.tools import NEEDED
+from edgeship.tasks.detection.cut_task import settle_cut
+from edgeship.tasks.detection.cutting import at_maps
 from support import graphs
 
 STAND_IN = Path(__file__).with_name("ti_stand_in")
@@ -52,14 +57,18 @@ def chain(folder, layers=3):
     return graphs.write(folder, f"(float[1,3,8,12] r0) => (float[1,3,8,12] c{layers - 1})", body, **weights)
 
 
-def job(folder, source, target, scheme=None, shape=None, frames=None, recipe=None, method="minmax", **record):
+def job(
+    folder, source, target, scheme=None, shape=None, frames=None, recipe=None, method="minmax", task=None, **record
+):
     """What the earlier stages would leave. `record` overrides parts of quantize.json."""
     imported, quantized, calibration, bundle, notes = parts = [
         folder / name for name in ("import", "quantize", "calibration", "bundle", "notes")
     ]
     for part in parts:
         part.mkdir(parents=True)
-    result = import_model(make_static(source, shape), target.profile(), ImportOptions(deny=target.deny))
+    whole = make_static(source, shape)
+    static = replace(whole, model=at_maps(whole.model)) if target.decodes_boxes() else whole
+    result = import_model(static, target.profile(), ImportOptions(deny=target.deny))
     save(result.model, imported / "float.onnx")
     write_json(imported / "import.json", result.record)
     write_json(imported / "io.json", io := describe_io(result.model))
@@ -71,6 +80,9 @@ def job(folder, source, target, scheme=None, shape=None, frames=None, recipe=Non
         np.save(calibration / f"{position}.npy", stack)
     write_json(calibration / "index.json", {"inputs": names, "names": ["frame"] * len(frames[0]), "labels": None})
 
+    if target.decodes_boxes():
+        samples = [runtime.run(runtime.session(result.model), frame) for frame in FrameSet(calibration)]
+        write_json(quantized / "task.json", settle_cut(whole.model, samples, task, 1))
     done = quantize(result.model, FrameSet(calibration), target.scheme(scheme), QuantizeSettings(method=method))
     save(done.model, quantized / "quantized.onnx")
     if done.equalised:
@@ -83,7 +95,8 @@ def job(folder, source, target, scheme=None, shape=None, frames=None, recipe=Non
 
 def sealed(target, work):
     built = target.build(work)
-    seal(work.bundle, target, built, json.loads((work.imported / "io.json").read_text()), list(work.calibration)[:2])
+    interface = json.loads((as_shipped(work.bundle.parent, work.imported) / "io.json").read_text())
+    seal(work.bundle, target, built, interface, list(work.calibration)[:2])
     return built
 
 

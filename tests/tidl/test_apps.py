@@ -24,6 +24,7 @@ def columns(output, width, start, stop):
                 "task": "detection",
                 "layout": {
                     "shapes": {"y": [1, 9, 6]}, "coding": "yxyx", "normalised": False,
+                    "classes": None, "background": None,
                     "boxes": columns("y", 6, 0, 4), "scores": columns("y", 6, 4, 5), "labels": columns("y", 6, 5, 6),
                 },
             },

@@ -4,11 +4,12 @@ import json
 import runpy
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 from edgeship.targets.tidl import runner
 from edgeship.targets.tidl.target import Tidl
-from support import ti_tools
+from support import detectors, graphs, ti_tools
 from support.project import Project
 from support.sshd import sshd
 
@@ -106,3 +107,42 @@ def test_with_the_tools_the_gate_judges_the_emulator(tmp_path):
     assert project.summary()["status"] == "compiled"
     assert {entry["node"] for entry in project.summary()["offload"]["refused"]} == {"relu", "second"}
     assert (project / "out/report.html").read_text().count('<circle class="cpu"') == 2
+
+
+@pytest.mark.slow
+def test_a_streaming_model_is_emulated_step_by_step_here_or_elsewhere(tmp_path):
+    project = Project(tmp_path / "project", filled=False)
+    signature = "(float[1,4,2,2] x, float[1,4,2,2] state) => (float[1,4,2,2] y, float[1,4,2,2] next_state)"
+    body = "a = Conv(x, w) b = Mul(state, half) c = Add(a, b) next_state = Tanh(c) y = Conv(next_state, w)"
+    source = graphs.write(tmp_path, signature, body, w=(4, 4, 1, 1), half=0.5)
+    np.savez(tmp_path / "steps.npz", x=np.random.default_rng(0).normal(size=(200, 1, 4, 2, 2)).astype(np.float32))
+    run = ["edgeship", "run", f"model.path={source}", f"frames.path={tmp_path / 'steps.npz'}", *FAST]
+    project.sh(*run, *tools(tmp_path))
+    evaluation = project.summary()["evaluation"]
+    assert (evaluation["verdict"], evaluation["ran_on"]) == ("passed", "tidl_emulator")
+
+    project.sh(*run, "out=prepared")
+    given = ti_tools.stand_in(tmp_path)
+    project.sh(given["python"], "prepared/bundle/handover/compile.py", "--tools", given["tools"])
+    here, elsewhere = (np.load(project / out / "bundle/reference/output_0.npy") for out in ("out", "prepared"))
+    np.testing.assert_array_equal(elsewhere, here)
+
+
+@pytest.mark.slow
+def test_with_tis_detection_layer_the_gate_judges_finished_boxes(tmp_path):
+    project, rng = Project(tmp_path / "project", filled=False), np.random.default_rng(0)
+    pictures = rng.uniform(0, 0.02, (80, 3, detectors.HEIGHT, detectors.WIDTH)).astype(np.float32)
+    for picture in pictures:
+        picture[0, rng.integers(4) * 16, rng.integers(6) * 16] = 1
+    np.save(tmp_path / "pictures.npy", pictures)
+    own = f"model.path={detectors.write(tmp_path, detectors.yolov8)}", f"frames.path={tmp_path / 'pictures.npy'}"
+    run = ["edgeship", "run", *own, "frames.count=8", *FAST, "target.head=true"]
+    project.sh(*run, *tools(tmp_path, refuses=["NonMaxSuppression"]))
+    manifest = json.loads((project / "out/bundle/manifest.json").read_text())
+    assert manifest["outputs"] == [{"name": "detections", "shape": [1, 100, 6], "dtype": "float32"}]
+    assert manifest["task"]["heads"][0]["outputs"] == ["detections"]
+    evaluation = project.summary()["evaluation"]
+    assert evaluation["ran_on"] == "tidl_emulator" and evaluation["metrics"]["box_agreement"] == 1
+
+    (tmp_path / "AM68A/tidl_tools/ti_cnnperfsim.out").rename(tmp_path / "AM68A/tidl_tools/another build")
+    assert "gate failed" in project.sh(*run, *tools(tmp_path, zeros=True), ok=False)

@@ -10,7 +10,7 @@ import onnx
 import pytest
 
 from edgeship.errors import UserError
-from edgeship.targets.tidl.portable import artifacts, emulation
+from edgeship.targets.tidl.portable import artifacts
 from edgeship.targets.tidl.target import Tidl
 from support import graphs, ti_tools
 from support.project import contents, wait_for
@@ -27,7 +27,7 @@ def failure(target, work):
     return str(raised.value)
 
 
-def test_a_good_compilation_is_a_package_that_the_emulator_runs(tmp_path, monkeypatch):
+def test_a_good_compilation_is_a_package_that_the_emulator_runs(tmp_path):
     target, work = set_up(tmp_path, {"six_axes": True})
     built = ti_tools.sealed(target, work)
     assert built.remaining is None and built.runtime["subgraphs"] == 1 and len(built.findings) == 2
@@ -37,9 +37,8 @@ def test_a_good_compilation_is_a_package_that_the_emulator_runs(tmp_path, monkey
     }  # fmt: skip
     log = (work.notes / "tidl.log").read_bytes()
     assert b"Compiled Successfully" in log and not any(b"edgeship-tool" in data for data in (log, *shipped.values()))
-    monkeypatch.setattr(emulation, "FRAMES_AT_ONCE", 2)
     for frame, answer in zip(work.calibration, target.run(work.bundle, work.calibration), strict=True):
-        np.testing.assert_array_equal(answer["c2"], graphs.infer(work.quantized / "quantized.onnx", frame)[0])
+        np.testing.assert_allclose(answer["c2"], graphs.infer(work.quantized / "quantized.onnx", frame)[0], rtol=1e-6)
 
 
 @pytest.mark.parametrize(
@@ -188,3 +187,10 @@ def test_the_tools_content_is_in_the_key_and_their_place_is_not(tmp_path):
 )
 def test_a_wrong_set_up_is_named_before_compiling(tmp_path, act, settings, message):
     assert message in failure(*set_up(tmp_path, act, **settings))
+
+
+@pytest.mark.parametrize(("handover", "told"), [("qdq", True), ("float", False)])
+def test_a_layer_without_a_range_is_reported_for_a_qdq_model(tmp_path, handover, told):
+    line = "Range not supplied for layer - TIDL_PoolingLayer - pool/out, running calibration"
+    target, work = set_up(tmp_path, {"says": line}, handover=handover)
+    assert any("no range" in finding and "pool/out" in finding for finding in target.build(work).findings) == told

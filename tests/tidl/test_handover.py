@@ -9,11 +9,13 @@ from edgeship.graph.ir.files import load
 from edgeship.graph.ir.qdq import real_constant
 from edgeship.quantize.quantizer import quantize
 from edgeship.quantize.settings import QuantizeSettings
+from edgeship.results.quantization import QUANTIZATION
 from edgeship.targets.tidl import opset, proof, qdq
 from edgeship.targets.tidl.handover import hand_over
 from edgeship.targets.tidl.target import Tidl
 from support import graphs, ti_tools
 from support.ti_cases import CASES, SAME
+from support.ti_stand_in.ti_steps import as_tidl_computes
 
 PAIR = ("QuantizeLinear", "DequantizeLinear")
 
@@ -90,8 +92,9 @@ def test_a_qdq_model_keeps_its_integers_and_obeys_the_soc(tmp_path, case, soc, s
     assert options["advanced_options:prequantized_model"] == 1
     assert options["advanced_options:quantization_scale_type"] == scale_type
     assert list(qdq.breaches(load(path).graph, Tidl(soc).soc(), Tidl(soc).firmware)) == []
-    for expected, found in zip(outputs(work, work.quantized / "quantized.onnx"), outputs(work, path)):
-        np.testing.assert_array_equal(found, expected)
+    (on_tidl := tmp_path / "on_tidl.onnx").write_bytes(as_tidl_computes(path))
+    for expected, found in zip(outputs(work, work.quantized / "quantized.onnx"), outputs(work, on_tidl)):
+        np.testing.assert_allclose(found, expected, rtol=1e-6)
     readers = {name: node.op_type for node in model.graph.node for name in node.input}
     for node in model.graph.node:
         allowed = {"Conv": ("QuantizeLinear",), "Gemm": ("QuantizeLinear",), "Clip": ("QuantizeLinear",)}
@@ -201,6 +204,15 @@ def test_a_conv_transpose_gets_16_bits_only_where_the_soc_has_them(tmp_path, soc
     settings, beyond_8_bits = QuantizeSettings(method="minmax", mixed_budget=1), Thresholds(min_sqnr_db=55)
     done = quantize(load(work.imported / "float.onnx"), work.calibration, target.scheme(None), settings, beyond_8_bits)
     assert {layer["name"] for layer in done.record["sixteen_bit_layers"]} == ({"n_y"} if widened else set())
+
+
+def test_a_symmetric_tensors_clip_gives_ti_the_step_that_was_measured(tmp_path):
+    source = graphs.write(tmp_path, SAME, "c = Conv(x, w) y = Tanh(c)", w=(4, 4, 1, 1))
+    work = ti_tools.job(tmp_path, source, target := Tidl("am68a", handover="float"))
+    target.build(work)
+    step = QUANTIZATION.read(work.quantized)["ranges"]["c"][0] / -128
+    clip = next(node for node in load(work.bundle / "model/model.onnx").graph if node.op_type == "Clip")
+    assert max(abs(real_constant(bound)) for bound in clip.inputs[1:]) / 127 == pytest.approx(step)
 
 
 def test_qdq_is_refused_where_it_cannot_be_had(tmp_path):

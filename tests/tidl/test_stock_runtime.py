@@ -11,9 +11,10 @@ from filelock import FileLock
 from edgeship.graph.verify.equivalence import difference
 from edgeship.targets.tidl.portable import order
 from edgeship.targets.tidl.target import Tidl
-from support import graphs, ti_tools, zoo
+from support import detectors, graphs, ti_tools, zoo
 from support.system import CACHE, shell, unavailable
 from support.ti_cases import CASES
+from support.ti_heads import FAMILIES, head_job, ssd_with_tis_priors
 
 pytestmark = pytest.mark.slow
 
@@ -106,3 +107,18 @@ def test_a_bundle_is_finished_where_edgeship_is_not_installed(old_python, tmp_pa
     tools = ti_tools.stand_in(tmp_path, interpreter=old_python)
     shell(tmp_path, tools["python"], "bundle/handover/compile.py", "--tools", tools["tools"])
     assert json.loads((work.bundle / "manifest.json").read_text())["status"] == "compiled"
+
+
+def test_a_detection_layers_tail_is_left_alone_and_gives_the_same_boxes(old_python, tmp_path):
+    families = detectors.yolov5, detectors.yolox, detectors.yolov8, ssd_with_tis_priors
+    places = [tmp_path / family.__name__ for family in families]
+    for family, place in zip(families, places):
+        target = Tidl("am68a", head=True)
+        target.build(head_job(place, family, target, **FAMILIES[family]))
+    shell(tmp_path, old_python, "-c", RUN, *places)
+    for runtime in REQUIREMENTS:
+        shell(tmp_path, python_with(runtime), "-c", SAME_ORDER, *places)
+    for place in places:
+        expected = graphs.infer(place / "bundle/model/model.onnx", detectors.picture())
+        for new, old in zip(expected, np.load(place / "old.npz").values(), strict=True):
+            np.testing.assert_allclose(old, new, atol=1e-3)

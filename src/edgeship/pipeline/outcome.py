@@ -10,6 +10,7 @@ from edgeship.pipeline.run import Run
 from edgeship.pipeline.store import Entry, digest
 from edgeship.results.bundle import COMPILE, MANIFEST
 from edgeship.results.evaluation import EVALUATION, EvaluationSummary, summarise_evaluation
+from edgeship.results.finished import as_shipped
 from edgeship.results.model import IMPORT
 from edgeship.results.quantization import QUANTIZATION
 from edgeship.results.summary import Summary
@@ -33,7 +34,7 @@ def bundle_files(run: Run) -> Files:
     files = {name.removeprefix("bundle/"): content for name, content in _stored(entry, "bundle").items()}
     manifest = MANIFEST.read(entry.folder / "bundle")
     manifest["evaluation"] = evaluation
-    manifest["task"] = TASK.read(run.entries["quantize"].folder)
+    manifest["task"] = TASK.read(as_shipped(entry.folder, run.entries["quantize"].folder))
     return files | {MANIFEST.name: json.dumps(manifest, indent=1).encode() + b"\n"}
 
 

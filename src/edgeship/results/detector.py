@@ -53,7 +53,7 @@ class Layout(TypedDict):
     labels: list[Columns]  # only for finished rows, which have one score each
     activation: Activation  # what the scores and the objectness still need
     background: Literal["first", "last"] | None  # a column of the scores that is no class
-    classes: int | None  # None for finished rows
+    classes: int | None  # None for finished rows, unless a target's own layer finished them
     best_class_only: bool  # whether a row stands for its best class alone
     nms: Suppression | None  # None if the model's rows are distinct objects already
     anchors_assumed: bool  # then boxes can be compared with each other, but not with labels

@@ -114,6 +114,13 @@ class Target:
         """Whether `build` may rewrite what its compiler refuses, as `last_word` does, and so needs the quantiser."""
         return False
 
+    def decodes_boxes(self) -> bool:
+        """Whether a layer of its own decodes a detector's head, so that the import cuts the model at the head's maps.
+
+        `build` then writes the folder that `results.finished` describes.
+        """
+        return False
+
     def runner(self) -> Path:
         """The file that ships in the bundle and runs it on a device: by default, runner.py beside the subclass."""
         return Path(str(sys.modules[type(self).__module__].__file__)).with_name("runner.py")

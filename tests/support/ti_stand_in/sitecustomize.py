@@ -2,8 +2,7 @@
 
 With this folder on PYTHONPATH, stock ONNX Runtime gains TI's two providers. They hold the caller to the call sequence
 that TI documents, number the nodes as TI's provider does, and write the files that TI describes, but compute on the
-CPU. It says nothing of what TI's compiler
-accepts, or of its accuracy. The JSON in TI_STAND_IN makes it misbehave.
+CPU. It says nothing of what TI's compiler accepts, or of its accuracy. The JSON in TI_STAND_IN makes it misbehave.
 """
 
 import hashlib
@@ -16,6 +15,8 @@ import time
 from pathlib import Path
 
 import onnxruntime
+import ti_detection
+from ti_steps import as_tidl_computes
 
 ACT = json.loads(os.environ.get("TI_STAND_IN", "{}"))
 COMPILE, EXECUTE, CPU = "TIDLCompilationProvider", "TIDLExecutionProvider", "CPUExecutionProvider"
@@ -73,7 +74,7 @@ class Session:
         if self.provider == COMPILE:
             self.partition()
         else:
-            self.load()
+            self.load(model, settings)
 
     def __getattr__(self, name):
         return getattr(self.cpu, name)
@@ -92,9 +93,9 @@ class Session:
         denied = set(filter(None, self.options.get("deny_list:layer_name", "").split(",")))
         wide = {name for key, names in self.options.items() if "16bit_names" in key for name in names.split(",")}
         assert denied <= {node.name for node in nodes} and wide <= {name for node in nodes for name in node.output}
-        groups = [[]]
+        groups, backbone = [[]], self.backbone()
         for index, node in enumerate(nodes):
-            if node.name in denied or node.op_type in ACT.get("refuses", ()):
+            if node.name in denied or (node.op_type in ACT.get("refuses", ()) and node.name in backbone):
                 groups.append([])
             else:
                 groups[-1].append(index)
@@ -110,6 +111,20 @@ class Session:
         (self.folder / "tempDir" / "graphvizInfo.txt").write_text(f"{self.folder}\n")
         say(f"artifacts_folder = {self.folder}")
 
+    def backbone(self):
+        """The nodes that lead to a described head. Every other one is claimed, whatever its operator."""
+        if "object_detection:meta_layers_names_list" not in self.options or ACT.get("ignores_head"):
+            return {node.name for node in self.nodes}
+        text = Path(self.options["object_detection:meta_layers_names_list"]).read_text()
+        head = ti_detection.Head(self.options["object_detection:meta_arch_type"], text)
+        assert head.outputs == [output.name for output in self.cpu.get_outputs()]
+        assert set(head.maps) <= {node.output[0] for node in self.nodes}
+        (self.folder / "head.json").write_text(json.dumps([head.kind, text]))  # TI's is inside the network
+        needed = set(head.maps)
+        for node in reversed(self.nodes):
+            needed.update(node.input if needed.intersection(node.output) else ())
+        return {node.name for node in self.nodes if needed.intersection(node.output)}
+
     def write_network(self):
         for index in range(self.subgraphs):
             for suffix in ("tidl_net.bin", "tidl_io_1.bin")[: ACT.get("files", 2)]:
@@ -117,7 +132,10 @@ class Session:
         say(ACT.get("says", ""))
         say("======== Subgraph Compiled Successfully ========")
 
-    def load(self):
+    def load(self, model, settings):
+        described = self.folder / "head.json"
+        self.head = ti_detection.Head(*json.loads(described.read_text())) if described.exists() else None
+        self.emulator = StockSession(as_tidl_computes(model, self.head and self.head.maps), settings, providers=[CPU])
         say(" 0.3s:  VX_ZONE_ERROR:Enabled")
         networks = list(self.folder.glob("*_tidl_net.bin"))
         assert all(path.read_bytes() == self.stamp for path in networks), "this is not the model that was compiled"
@@ -126,12 +144,13 @@ class Session:
 
     def run(self, names, feed):
         self.runs += 1
-        outputs = self.cpu.run(names, feed)
+        outputs = (self.emulator if self.provider == EXECUTE else self.cpu).run(names, feed)
         if self.provider == COMPILE:
             misbehave(ACT.get("frames", {}).get(str(self.runs)))
             if self.runs == self.options["advanced_options:calibration_frames"]:
                 self.write_network()
         elif self.provider == EXECUTE:
+            outputs = self.head.detect(dict(zip(self.head.maps, outputs))) if self.head else outputs
             outputs = [values * 0 if ACT.get("zeros") else values for values in outputs]
             if ACT.get("six_axes"):
                 outputs = [values.reshape((1,) * (6 - values.ndim) + values.shape) for values in outputs]

@@ -1,23 +1,28 @@
 """Sharing frames between several simulators, and giving their outputs in order."""
 
+from __future__ import annotations
+
 import contextlib
 import json
 import select
 import subprocess
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Generator, Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from edgeship.errors import UserError
-from edgeship.frames.frameset import Feed
-from edgeship.results.bundle import Manifest
 from edgeship.targets.simulation import server
 from edgeship.targets.toolchain.interpreter import Interpreter
 from edgeship.targets.toolchain.process import Exit
 from edgeship.targets.toolchain.workspace import Workspace
+
+if TYPE_CHECKING:  # TI's compile.py runs this where there is only NumPy
+    from edgeship.frames.frameset import Feed
+    from edgeship.results.bundle import Manifest
 
 
 @dataclass(frozen=True)
@@ -32,7 +37,7 @@ class Simulator:
 
 def simulate(
     simulator: Simulator, work: Workspace, manifest: Manifest, frames: Iterable[Feed], processes: int
-) -> Iterator[Feed]:
+) -> Generator[Feed, None, None]:
     """Reads at most one frame ahead for each process, and ends them all as soon as the caller stops."""
     work.copy_in(Path(server.__file__))
     names = [output["name"] for output in manifest["outputs"]]
@@ -64,11 +69,10 @@ class _Process:
         self.simulator, self.work = simulator, work
         self.file = work.folder / f"frame_{number}.npz"
         start, interpreter = simulator.start, simulator.interpreter
-        command = [interpreter.python, "-B", "server.py", start.__module__, start.__name__]
+        command = [interpreter.python, "-B", str(work.folder / "server.py"), start.__module__, start.__name__]
         with work.log.open("ab") as log:
             self.child = subprocess.Popen(
                 interpreter.command(work, *command, json.dumps(simulator.arguments)),
-                cwd=work.folder,
                 bufsize=0,
                 stdin=subprocess.PIPE,
                 stdout=subprocess.PIPE,

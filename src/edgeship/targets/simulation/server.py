@@ -8,12 +8,14 @@ import importlib
 import json
 import os
 import sys
+from pathlib import Path
 
 import numpy as np
 
 
 def main() -> None:
     module, function, arguments = sys.argv[1:]
+    os.chdir(Path(__file__).parent)  # a container starts in a folder of its own
     replies = os.fdopen(os.dup(1), "w")
     os.dup2(2, 1)  # what the simulator prints goes to the log
     simulate = getattr(importlib.import_module(module), function)(**json.loads(arguments))

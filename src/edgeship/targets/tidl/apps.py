@@ -18,19 +18,23 @@ class AppAnswers:
 
     task_type: str
     postprocess: dict[str, object] = field(default_factory=dict)
+    classes: int = 0  # how many there are, where that is known
+    first_label: int = 0  # 1 if the labels count a background that comes first
 
 
 def answers_of(graph: ir.Graph, task: TaskRecord | None, stated: str | None) -> AppAnswers:
     """The apps show a list of scores, a map of class indices, or boxes that are final already. `stated` overrules."""
     head = task["heads"][0] if task else None
     if head and "layout" in head and stated in (None, "detection") and (rows := _finished_rows(graph, head["layout"])):
-        return AppAnswers("detection", rows)
+        layout = head["layout"]
+        return AppAnswers("detection", rows, layout["classes"] or 0, int(layout["background"] == "first"))
+    scores = max(shape(graph.outputs[0]), default=1)
     if stated:
-        return AppAnswers(stated)
+        return AppAnswers(stated, classes=scores if stated == "classification" else 0)
     if head and len(graph.outputs) == 1:
         long_axes = sum(size > 1 for size in shape(graph.outputs[0]))
         if head["task"] == "classification" and long_axes == 1:
-            return AppAnswers("classification")
+            return AppAnswers("classification", classes=scores)
         if head["task"] == "segmentation" and head.get("scores") == "indices":
             return AppAnswers("segmentation")
     return AppAnswers(NO_POST_PROCESSOR)

@@ -15,8 +15,10 @@ from edgeship.results.model import IMPORT, INTERFACE, ImportRecord, Offload
 from edgeship.results.quantization import QUANTIZATION, Quantization, qdq_file
 from edgeship.results.task import TASK
 from edgeship.targets.base import Build, Built
-from edgeship.targets.tidl import apps, importer_config, offload, package, qdq, ranges, scripts, subgraphs
-from edgeship.targets.tidl.handover import HandOver, hand_over
+from edgeship.targets.tidl import apps, importer_config, offload, package, qdq, ranges, scripts, settling, subgraphs
+from edgeship.targets.tidl.handover import HandOver, hand_over, with_tail
+from edgeship.targets.tidl.head.finishing import DetectionHead, head_of, require_one_subgraph
+from edgeship.targets.tidl.head.tail import tail
 from edgeship.targets.tidl.options import ADVANCED, in_full
 from edgeship.targets.tidl.portable import compiler
 from edgeship.targets.tidl.portable.emulation import write_frames
@@ -25,6 +27,7 @@ from edgeship.targets.tidl.portable.tools import LOG
 from edgeship.targets.tidl.releases import RELEASES
 from edgeship.targets.tidl.rules.convolution import is_depthwise
 from edgeship.targets.tidl.settings import TidlSettings
+from edgeship.tasks.detection.cutting import NO_HEAD
 
 TOLERANCE = 0.01  # TI says that a board matches its emulator exactly; nodes on Arm may round differently
 SYMMETRIC, POWER_OF_TWO, ASYMMETRIC = 0, 1, 4  # the values of TI's quantization_scale_type
@@ -68,6 +71,9 @@ def _prepare(target: TidlSettings, job: Build, imported: ImportRecord) -> tuple[
     if not imported["offload"]["offloaded"]:
         raise UserError("No node of the model can run on the accelerator", "`edgeship check` gives each one's reason.")
     prequantized = "DequantizeLinear" in imported["layers_after"]
+    if prequantized and target.head:
+        raise UserError("target.head needs a float model, and this one is quantised already", NO_HEAD)
+    head = head_of(TASK.read(job.quantized), target.min_score) if target.head else None
     obstacle = None if prequantized else _obstacle_to_qdq(target, job.scheme, record)
     if obstacle and target.handover == "qdq":
         raise UserError(f"A QDQ model cannot be handed over: {obstacle}", "Leave target.handover unset.")
@@ -78,19 +84,25 @@ def _prepare(target: TidlSettings, job: Build, imported: ImportRecord) -> tuple[
             "Give the float model, and edgeship quantises it by this SoC's rules.",
         )
     # By either route: given these in a float model, TI's compiler would force them onto one scale.
-    tail = {node.name for node in qdq.float_tail(model.graph)} if job.scheme or prequantized else set()
+    has_scales = (job.scheme or prequantized) and not head  # a head's maps are joined in 16 bits instead
+    joined = {str(node.name) for node in qdq.float_tail(model.graph)} if has_scales else set()
     output_ranges = [record["ranges"].get(str(value.name), [0, 0]) for value in model.graph.outputs]
-    carried = ranges.Carried(record, job.scheme) if obstacle and job.scheme else None
-    if carried:
-        equalised = job.quantized / "equalised.onnx"
-        quantised, model = model, load(equalised if equalised.exists() else job.imported / "float.onnx")
-        ranges.put_weights_on_grid(model.graph, quantised.graph)
+    carried = None
+    if obstacle and job.scheme:
+        model, carried = _float_twin(job, job.scheme, model, record, maps_alike=target.head)
+    elif job.scheme and not (prequantized or job.scheme.power_of_two):
+        qdq.keep_steps(model.graph, joined | {entry["node"] for entry in imported["offload"]["refused"]})
     refused = [] if prequantized else _newly_refused(target, model, imported, mend=bool(obstacle))
+    outputs = [str(value.name) for value in model.graph.outputs]
     given = hand_over(model, target.tools_release(), imported["graph"], carried, job.calibration[0])
-    in_float = [layer for layer in given.layers if layer in tail]
+    if head:
+        given = with_tail(given, tail(head.layout), outputs, target.tools_release())
+    in_float = [layer for layer in given.layers if layer in joined]
     expected = offload.planned(imported, in_float)
     forced = subgraphs.fewest_subgraphs(len(given.model.graph), target.tools_release(), as_qdq=not obstacle)
     expected["subgraphs"] = max(expected["subgraphs"], forced)
+    if head:
+        require_one_subgraph(expected)
     denied, on_arm = _kept_on_arm(target, given, imported, in_float)
     plan = Plan(
         format=FORMAT,
@@ -98,19 +110,21 @@ def _prepare(target: TidlSettings, job: Build, imported: ImportRecord) -> tuple[
         tools=target.wanted_tools(),
         model=package.MODEL,
         inputs=INTERFACE.read(job.imported)["inputs"],
-        options=_all_options(target, job, given, denied, as_qdq=not obstacle),
+        options=_all_options(target, job, given, denied, as_qdq=not obstacle) | (head.options() if head else {}),
         deny=list(target.deny),
         denied=denied,
         on_arm=on_arm,
         layers=given.layers,
+        tail=given.tail,
         subgraphs=expected["subgraphs"],
         output_spans=[high - low for low, high in output_ranges],
     )
     _refuse_conflicts(plan["options"], given, job.scheme)
-    for_apps = _write(target, job, given, plan)
+    for_apps = _write(target, job, given, plan, head)
 
-    findings = [_route(job.scheme, obstacle)]
-    if not given.settled and target.tools is None:  # with the tools, TI's own runtime is asked
+    findings = [_route(job.scheme, obstacle), *([head.finding()] if head else [])]
+    frame = [job.calibration[0][port["name"]] for port in plan["inputs"]]
+    if target.tools is None and not settling.is_settled(given.data, frame):  # TI's own runtime is asked, if it is here
         findings.append(compiler.NEEDS_OPTIMISATIONS)
     if forced > 1:
         findings.append(f"The file has so many nodes that this release divides it into {forced} subgraphs.")
@@ -124,10 +138,23 @@ def _prepare(target: TidlSettings, job: Build, imported: ImportRecord) -> tuple[
     return plan, expected, findings + for_apps
 
 
+def _float_twin(
+    job: Build, scheme: Scheme, quantised: ir.Model, record: Quantization, *, maps_alike: bool
+) -> tuple[ir.Model, ranges.Carried]:
+    """The float model that was quantised, with the weights that were measured, and what else it has to carry."""
+    equalised = job.quantized / "equalised.onnx"
+    model = load(equalised if equalised.exists() else job.imported / "float.onnx")
+    ranges.put_weights_on_grid(model.graph, quantised.graph)
+    record = ranges.with_outputs_alike(model.graph, record) if maps_alike else record
+    return model, ranges.Carried(record, scheme, ranges.symmetric_tensors(quantised.graph))
+
+
 def _obstacle_to_qdq(target: TidlSettings, scheme: Scheme | None, record: Quantization) -> str | None:
     """Why TI's compiler has to be given a float model, or None if it can take the QDQ model."""
     if scheme is None:
         return "edgeship did not quantise the model"
+    if target.head:
+        return "TI describes its detection layer for float models only"
     if record["sixteen_bit_layers"]:
         return "TIDL's QDQ import has no 16-bit layers"
     if not target.soc().per_channel and not scheme.power_of_two:
@@ -226,18 +253,21 @@ def _quantization_options(target: TidlSettings, job: Build, given: HandOver, as_
     return options
 
 
-def _write(target: TidlSettings, job: Build, given: HandOver, plan: Plan) -> list[str]:
+def _write(target: TidlSettings, job: Build, given: HandOver, plan: Plan, head: DetectionHead | None) -> list[str]:
     """Fills the bundle, and returns what TI's apps cannot do with it."""
     bundle, graph = job.bundle, given.model.graph
     for folder in ("model", "handover"):
         (bundle / folder).mkdir()
     (bundle / package.MODEL).write_bytes(given.data)
     recipes = [job.preprocess["inputs"][tensor["name"]] for tensor in plan["inputs"]]
-    answers = apps.answers_of(graph, TASK.find(job.quantized), target.task)
+    answers = apps.answers_of(graph, head.task if head else TASK.find(job.quantized), target.task)
     package.write(bundle, graph, recipes[0], target.name, answers, job.class_names)
     write_json(bundle / PLAN, plan)
     write_frames(bundle / FRAMES, job.calibration, plan["inputs"])
-    if target.tools is None:
+    if head:
+        head.write(job, given.maps)
+    elif target.tools is None:
         importer_config.write(bundle, plan, graph, job.calibration, recipes)
+    if target.tools is None:
         scripts.write(bundle / "handover")
     return apps.shortcomings(graph, recipes[0], answers)

@@ -1,7 +1,7 @@
 """The model that TI's compiler is given, and how its nodes stand to the imported model's."""
 
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 
 import onnx
 import onnx_ir as ir
@@ -12,6 +12,7 @@ from edgeship.graph.ir.operators import QDQ
 from edgeship.graph.verify.equivalence import TOLERANCE, difference
 from edgeship.results.model import OutlineNode
 from edgeship.targets.tidl import opset, proof, qdq, ranges, settling
+from edgeship.targets.tidl.head.tail import attach
 from edgeship.targets.tidl.spelling import spell_out
 
 # TI's options and files are lists split at commas, spaces and equals signs, read into short C buffers.
@@ -28,7 +29,8 @@ class HandOver:
     layers: dict[str, list[str]]  # an imported node: the nodes that stand for it here, its own first
     sixteen_bit: list[str]  # tensors
     sixteen_bit_weights: list[str]  # the tensors of the layers that have 16 bits only in their weights
-    settled: bool  # whether ONNX Runtime's optimisations leave every node in its place
+    maps: dict[str, str] = field(default_factory=dict)  # the names that a detection layer's inputs have here
+    tail: list[str] = field(default_factory=list)  # the nodes that stand for that layer
 
 
 def hand_over(
@@ -66,8 +68,17 @@ def hand_over(
         {layer: [str(node.name) for node in nodes] for layer, nodes in layers.items()},
         [renamed.get(name, name) for name in wide],
         [renamed.get(name, name) for name in wide_weights],
-        settling.is_settled(data, inputs),
     )
+
+
+def with_tail(given: HandOver, tail: ir.Model, outputs: list[str], release: str) -> HandOver:
+    """Ends the model, in place, in the nodes of a detection layer. `outputs` are the names that its maps had."""
+    model = given.model
+    maps = dict(zip(outputs, model.graph.outputs))
+    opset.lower(tail, release, least=model.opset_imports[""])
+    nodes = attach(model.graph, settling.as_the_runtime_leaves_it(tail), maps)
+    names = {name: str(value.name) for name, value in maps.items()}
+    return replace(given, data=_serialised(model), maps=names, tail=[str(node.name) for node in nodes])
 
 
 def _layers(graph: ir.Graph, imported: set[str]) -> dict[str, list[ir.Node]]:

@@ -18,15 +18,15 @@ PREFERRED = 17
 OLD_SAMPLING_MODES = {"linear": "bilinear", "cubic": "bicubic"}
 
 
-def lower(model: ir.Model, release: str) -> None:
-    """Edits the model to the oldest opset from 17 on that can express it, or names the node that the release lacks."""
+def lower(model: ir.Model, release: str, least: int = PREFERRED) -> None:
+    """Edits the model to the oldest opset from `least` on that expresses it, or names a node that the release lacks."""
     nodes = [node for node in model.graph.all_nodes() if node.domain == ""]
     for node in nodes:
         if node.op_type in RESPELL:
             RESPELL[node.op_type](node)
         _drop_new_defaults(node)
     needs = {node: _oldest_opset(node) for node in nodes}
-    opset = max(needs.values(), default=PREFERRED)
+    opset = max([least, *needs.values()])
     if opset > (highest := RELEASES[release].opset):
         node = max(needs, key=needs.__getitem__)
         raise UserError(

@@ -47,6 +47,8 @@ DERIVED = {
     "calibration_frames": "frames.count",
     "quantization_scale_type": "quantize.scheme",
     "prequantized_model": "target.handover",
+    "object_detection:meta_arch_type": "target.head",
+    "object_detection:meta_layers_names_list": "target.head",
     "deny_list": "target.deny",
     "deny_list:layer_name": "target.deny",
     "deny_list:layer_type": "target.deny",

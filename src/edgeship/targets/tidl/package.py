@@ -38,7 +38,9 @@ def write(
         "input_details": list(map(_details, graph.inputs)),
         "output_details": list(map(_details, graph.outputs)),
     }
-    metric = {"label_offset_pred": 0}
+    class_names = class_names or [f"class {index}" for index in range(answers.classes)]
+    names_the_background = len(class_names) > answers.classes
+    metric = {"label_offset_pred": 0 if names_the_background else -answers.first_label}
     parameters = {
         "task_type": answers.task_type,
         "preprocess": preprocess,
@@ -46,8 +48,6 @@ def write(
         "postprocess": answers.postprocess,
         "metric": metric,
     }
-    if not class_names and answers.task_type == "classification":
-        class_names = [f"class {index}" for index in range(max(shape(graph.outputs[0]), default=1))]
     categories = [{"id": index, "name": name} for index, name in enumerate(class_names)]
     dataset = {"info": {"description": "The model's classes, in the order of its output"}, "categories": categories}
     for name, content in (("param.yaml", parameters), ("dataset.yaml", dataset)):

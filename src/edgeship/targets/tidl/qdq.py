@@ -1,14 +1,14 @@
 """What TIDL asks of a QDQ model."""
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 
 import numpy as np
 import onnx_ir as ir
 
-from edgeship.graph.ir.edit import Builder, set_input
+from edgeship.graph.ir.edit import Builder, add_constant, set_input
 from edgeship.graph.ir.nodes import constant, operand
 from edgeship.graph.ir.operators import ARITHMETIC, CLAMPS, CONVOLUTIONS, MATRIX_PRODUCTS, QDQ, SHAPE_ONLY
-from edgeship.graph.ir.qdq import qdq_operands, sole_quantizer
+from edgeship.graph.ir.qdq import activation_params, qdq_operands, sole_quantizer
 from edgeship.targets.tidl.schemes import PER_TENSOR_WEIGHTS, symmetric_ops
 from edgeship.targets.tidl.socs import Soc
 
@@ -61,6 +61,26 @@ def fit_activations(graph: ir.Graph) -> None:
             # Rounding keeps order, so rounding on the same grid before clipping changes nothing.
             integers = build.op("QuantizeLinear", node.inputs[0], *after.inputs[1:])
             set_input(node, 0, build.op("DequantizeLinear", integers, *after.inputs[1:]))
+
+
+def is_symmetric(node: ir.Node) -> bool:
+    """Whether this rounds an activation to int8 without a zero point. edgeship's other tensors are unsigned."""
+    params = activation_params(node)
+    return params is not None and params.dtype == np.int8 and params.zero_point == 0
+
+
+def keep_steps(graph: ir.Graph, on_arm: Collection[str]) -> None:
+    """Of a symmetric tensor TIDL keeps only the range, whose lower end is 128 steps, and divides that by 127.
+
+    So it is given scales that are as much smaller, from which it arrives at the steps that were measured.
+    """
+    for node in list(filter(is_symmetric, graph)):
+        pair, scale = [node, *node.successors()], constant(node.inputs[1])
+        beside = [*node.predecessors(), *(reader for each in pair for reader in each.successors())]
+        if scale is not None and node.predecessors() and not any(layer.name in on_arm for layer in beside):
+            smaller = add_constant(graph, f"{node.name}/scale", scale * np.float32(127 / 128))
+            for each in pair:
+                set_input(each, 1, smaller)
 
 
 def float_tail(graph: ir.Graph) -> list[ir.Node]:

@@ -10,12 +10,13 @@ import numpy as np
 import onnx_ir as ir
 
 from edgeship.graph.ir.edit import Builder, attributes_of, set_input
-from edgeship.graph.ir.nodes import constant, operand, sole_reader
+from edgeship.graph.ir.nodes import constant, operand, sole_reader, upstream
 from edgeship.graph.ir.operators import ARITHMETIC, CLAMPS, WEIGHTED
 from edgeship.graph.ir.qdq import constant_dequantizer, real_constant
 from edgeship.quantize.schemes import Scheme
 from edgeship.quantize.tensors import silu_product
 from edgeship.results.quantization import Quantization
+from edgeship.targets.tidl.qdq import is_symmetric
 
 # After any other layer, a Clip would be a layer of its own. Their ranges follow from their inputs'.
 MERGES_A_CLIP = (*WEIGHTED, "BatchNormalization", *ARITHMETIC)
@@ -27,6 +28,11 @@ class Carried:
 
     record: Quantization
     scheme: Scheme
+    symmetric: Collection[str]  # the tensors of signed integers without a zero point
+
+
+def symmetric_tensors(quantised: ir.Graph) -> set[str]:
+    return {str(node.inputs[0].name) for node in quantised if node.inputs[0] and is_symmetric(node)}
 
 
 def put_weights_on_grid(graph: ir.Graph, quantised: ir.Graph) -> None:
@@ -44,6 +50,24 @@ def sixteen_bit_tensors(graph: ir.Graph, record: Quantization) -> tuple[list[str
     outputs = _named(node for node in graph if has_wide_output.get(str(node.name)))
     weights = _named(node for node in graph if node.name in has_wide_output and node.op_type in WEIGHTED)
     return outputs, [name for name in weights if name not in outputs]
+
+
+def with_outputs_alike(graph: ir.Graph, record: Quantization) -> Quantization:
+    """TI's detection layer reads all its maps as one type, so if one has 16 bits, all get them.
+
+    So they do if the quantiser left a map in float, as its parts are too unlike for one scale of 8 bits.
+    """
+    wide = {layer["name"] for layer in record["sixteen_bit_layers"] if layer["output"]}
+    last = {node.name for node in upstream(graph.outputs, _is_read_by_a_layer)}
+    if wide.isdisjoint(last) and not record["kept_apart"]:
+        return record
+    layers = [layer for layer in record["sixteen_bit_layers"] if layer["name"] not in last]
+    layers += [{"name": str(node.name), "output": True} for node in graph if node.name in last]
+    return {**record, "sixteen_bit_layers": layers}
+
+
+def _is_read_by_a_layer(value: ir.Value) -> bool:
+    return any(node.op_type in WEIGHTED for node in value.consumers())
 
 
 def _named(nodes: Iterable[ir.Node]) -> list[str]:
@@ -65,6 +89,8 @@ def add_clips(graph: ir.Graph, carried: Carried, on_arm: Collection[str]) -> Non
         low, high = min(ranges[output.name][0], 0.0), ranges[output.name][1]
         if not scheme.asymmetric:
             low, high = _pinning_bounds(low, high, 16 if node.name in wide else 8)
+        elif output.name in carried.symmetric:
+            low = -high  # TIDL divides the larger bound by 127, so one of -128 steps would widen the step
         build = Builder(node)
         if node.op_type == "Relu":
             build.replace(build.op("Clip", node.inputs[0], 0.0, float(high)))

@@ -4,8 +4,11 @@ import shutil
 from pathlib import Path
 
 from edgeship import errors
+from edgeship.frames import closed_loop
+from edgeship.targets.simulation import pool, server
 from edgeship.targets.tidl import releases, runner
 from edgeship.targets.tidl.portable import (
+    agreement,
     artifacts,
     compile,
     compiler,
@@ -20,11 +23,12 @@ from edgeship.targets.tidl.portable import (
 )
 from edgeship.targets.toolchain import bisection, copies, identity, interpreter, process, worker, workspace
 
-OWN_MODULES = (artifacts, compiler, emulation, logs, messages, order, plan, releases, runner, standalone, tasks, tools)
-SHARED_MODULES = (errors, bisection, copies, identity, interpreter, process, worker, workspace)
+COMPILING = (artifacts, compiler, logs, messages, order, plan, releases, runner, standalone, tasks, tools)
+EMULATING = (agreement, closed_loop, emulation, pool, server)
+TOOLCHAIN = (errors, bisection, copies, identity, interpreter, process, worker, workspace)
 
 
 def write(folder: Path) -> None:
     """Writes compile.py, and beside it every module of ours that it imports."""
     shutil.copyfile(compile.__file__, folder / "compile.py")
-    copies.copy_modules([*OWN_MODULES, *SHARED_MODULES], folder)
+    copies.copy_modules([*COMPILING, *EMULATING, *TOOLCHAIN], folder)

@@ -32,6 +32,8 @@ class TidlSettings(Target):
     time_limit: float = 7200.0  # seconds, for each run of TI's tools
     options: dict[str, Any] = field(default_factory=dict)
     handover: str = "auto"
+    head: bool = False  # whether TI's detection layer decodes a detector's boxes
+    min_score: float = 0.1  # of a box that it reports
     task: str | None = None  # for TI's board apps; unset, it follows from the model's task
 
     def __post_init__(self) -> None:
@@ -51,6 +53,8 @@ class TidlSettings(Target):
                 raise UserError(f"target.{key} is '{getattr(self, key)}'", f"Set it to one of {allowed}.")
         if not 0 < self.time_limit <= 7 * 86400:
             raise UserError(f"target.time_limit is {self.time_limit}", "Give seconds, above 0 and up to a week.")
+        if not 0 < self.min_score < 1:
+            raise UserError(f"target.min_score is {self.min_score}", "Give a score above 0 and below 1.")
         if self.tools is None and (self.prefix or self.python != "python3"):
             raise UserError("target.python or target.prefix is set without target.tools", "Name TI's tidl_tools too.")
 

@@ -3,8 +3,11 @@
 TI's artifacts hold the positions of nodes, which then stay the same whether an application has optimisations on or off.
 """
 
+import tempfile
+
 import numpy as np
 import onnx_ir as ir
+import onnxruntime
 
 from edgeship.graph.ir.edit import Builder, set_input
 from edgeship.graph.ir.nodes import producer
@@ -25,6 +28,17 @@ def settle(graph: ir.Graph) -> None:
             merge_reshapes(node)
         elif node.op_type == "Relu":
             _replace_if_saturated(node)
+
+
+def as_the_runtime_leaves_it(model: ir.Model) -> ir.Graph:
+    """For nodes whose form is of no account, the runtime can make its edits itself."""
+    settings = onnxruntime.SessionOptions()
+    settings.log_severity_level = 3
+    settings.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_ENABLE_BASIC
+    with tempfile.TemporaryDirectory() as folder:
+        settings.optimized_model_filepath = f"{folder}/model.onnx"
+        onnxruntime.InferenceSession(ir.to_proto(model).SerializeToString(), settings, ["CPUExecutionProvider"])
+        return ir.load(settings.optimized_model_filepath).graph
 
 
 def is_settled(model: bytes, inputs: list[np.ndarray]) -> bool:

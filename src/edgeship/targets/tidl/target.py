@@ -36,11 +36,15 @@ class Tidl(TidlSettings):
             "runtime": self.runtime_wanted(),
             "options": self.options,
             "handover": self.handover,
+            "head": [self.head, self.min_score],
             "task": self.task,
             "deny": self.deny,
             "rewrites": self.rewrites,
             "tools": tools and tools.identity(),
         }
+
+    def decodes_boxes(self) -> bool:
+        return self.head
 
     def runs_here(self) -> bool:
         return False

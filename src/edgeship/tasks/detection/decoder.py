@@ -29,8 +29,7 @@ def decoder(layout: Layout) -> ir.Model:
     scores, rows = _candidates(g, layout, inputs)
     boxes = _corners(g, layout, _table(g, layout["boxes"], inputs, rows), rows)
     if layout["labels"]:
-        labels = _table(g, layout["labels"], inputs, rows)
-        found = boxes, g.op("Reshape", scores, [-1]), g.op("Cast", g.op("Reshape", labels, [-1]), to=ir.DataType.INT64)
+        found = _finished(g, layout, boxes, scores, _table(g, layout["labels"], inputs, rows))
     else:
         found = _select(g, layout, boxes, scores)
 
@@ -72,7 +71,7 @@ def _candidates(g: GraphBuilder, layout: Layout, inputs: dict[str, ir.Value]) ->
         scores = _activate(g, _table(g, layout["scores"], inputs, rows), activation)
         return g.op("Mul", scores, g.op("Gather", objectness, rows)), rows
     scores = _activate(g, _table(g, layout["scores"], inputs), activation)
-    if layout["background"]:
+    if layout["background"] and not layout["labels"]:
         first = int(layout["background"] == "first")
         scores = g.op("Slice", scores, [first], [first + (layout["classes"] or 0)], [1])
     rows = _top(g, g.op("ReduceMax", scores, [1], keepdims=0), MAX_ROWS)
@@ -136,6 +135,17 @@ def _places(layout: Layout) -> np.ndarray:
         places = np.concatenate(np.broadcast_arrays(points, level["stride"], anchors), axis=-1)
         levels.append((places.swapaxes(0, 1) if layout["anchors_first"] else places).reshape(-1, 6))
     return np.concatenate(levels)
+
+
+def _finished(
+    g: GraphBuilder, layout: Layout, boxes: ir.Value, scores: ir.Value, labels: ir.Value
+) -> tuple[ir.Value, ir.Value, ir.Value]:
+    """The rows that hold an object. A list of fixed length is filled up with rows of class -1."""
+    classes = g.op("Cast", g.op("Reshape", labels, [-1]), to=ir.DataType.INT64)
+    classes = g.op("Sub", classes, int(layout["background"] == "first"))
+    held = g.op("Greater", classes, -1)
+    scores = g.op("Reshape", scores, [-1])
+    return g.op("Compress", boxes, held, axis=0), g.op("Compress", scores, held), g.op("Compress", classes, held)
 
 
 def _select(g: GraphBuilder, layout: Layout, boxes: ir.Value, scores: ir.Value) -> tuple[ir.Value, ir.Value, ir.Value]:

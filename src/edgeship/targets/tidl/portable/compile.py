@@ -7,21 +7,28 @@ import json
 import os
 import shutil
 import sys
+from functools import partial
+from itertools import islice
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 import numpy as np
 
 from edgeship.errors import UserError
+from edgeship.frames.closed_loop import steps
+from edgeship.targets.tidl.portable.agreement import box_error, value_error
 from edgeship.targets.tidl.portable.compiler import compile_bundle
 from edgeship.targets.tidl.portable.emulation import emulate
-from edgeship.targets.tidl.portable.plan import read_plan
+from edgeship.targets.tidl.portable.plan import FRAMES, read_plan
 from edgeship.targets.tidl.portable.standalone import import_bundle
+from edgeship.targets.tidl.portable.tasks import read_frames
 from edgeship.targets.tidl.portable.tools import LOG, TidlTools
 from edgeship.targets.toolchain.identity import file_sha256
 
 if TYPE_CHECKING:
     from edgeship.results.bundle import Manifest
+
+REAL_FRAMES = 8
 
 
 def main() -> None:
@@ -57,8 +64,9 @@ def finish(tools: TidlTools, bundle: Path, manifest: Manifest, max_error: float)
     try:
         outputs, error = _reference_outputs(tools, bundle, manifest)
         if not error <= max_error:
+            measure = "the share of boxes" if read_plan(bundle)["tail"] else "RMS error over spread"
             raise UserError(
-                f"TI's emulator is {error:.2f} from the same model on the CPU (RMS error over spread)",
+                f"TI's emulator is {error:.2f} from the same model on the CPU ({measure})",
                 "Run edgeship with target.tools set, so that the accuracy gate judges it, or raise --max-error.",
             )
     except BaseException:
@@ -78,15 +86,23 @@ def finish(tools: TidlTools, bundle: Path, manifest: Manifest, max_error: float)
 
 def _reference_outputs(tools: TidlTools, bundle: Path, manifest: Manifest) -> tuple[list[np.ndarray], float]:
     """Each output of TI's emulator over the reference frames, and the worst one's error against the CPU."""
-    names = [tensor["name"] for tensor in manifest["inputs"]]
+    plan, names = read_plan(bundle), [tensor["name"] for tensor in manifest["inputs"]]
     stacks = [np.load(bundle / f"reference/input_{position}.npy") for position in range(len(names))]
     frames = [list(map(np.asarray, tensors)) for tensors in zip(*stacks)]
-    answers = emulate(tools, bundle, manifest, (dict(zip(names, frame)) for frame in frames))
-    emulated = _by_output([list(answer.values()) for answer in answers])
-    plan = read_plan(bundle)
-    expected = _by_output(_on_cpu(bundle / plan["model"], frames))
-    errors = list(map(_error, expected, emulated, plan["output_spans"]))
-    return emulated, float(np.max(errors))
+    if plan["tail"]:  # a detector finds nothing in made-up frames
+        frames += islice(read_frames(bundle / FRAMES, plan["inputs"]), REAL_FRAMES)
+    feeds, emulator = [dict(zip(names, frame)) for frame in frames], partial(emulate, tools, bundle, manifest)
+    pairs = list(
+        steps(emulator, feeds, manifest["state"]) if "state" in manifest else zip(feeds, list(emulator(feeds)))
+    )
+    emulated = _by_output([list(outputs.values()) for _, outputs in pairs])
+    expected = _by_output(_on_cpu(bundle / plan["model"], [[feed[name] for name in names] for feed, _ in pairs]))
+    if not plan["tail"]:
+        return emulated, float(np.max(list(map(value_error, expected, emulated, plan["output_spans"]))))
+    if (error := box_error(expected, emulated)) is None:
+        cause = "The first calibration frames hold no confident box by which to check TI's detection layer"
+        raise UserError(cause, "Calibrate on frames with objects in them, or run edgeship with target.tools set.")
+    return [values[: len(stacks[0])] for values in emulated], error
 
 
 def _on_cpu(model: Path, frames: list[list[np.ndarray]]) -> list[list[np.ndarray]]:
@@ -101,16 +117,6 @@ def _on_cpu(model: Path, frames: list[list[np.ndarray]]) -> list[list[np.ndarray
 
 def _by_output(by_frame: list[list[np.ndarray]]) -> list[np.ndarray]:
     return [np.stack(values) for values in zip(*by_frame)]
-
-
-def _error(expected: np.ndarray, found: np.ndarray, span: float) -> float:
-    if expected.shape != found.shape:
-        return np.inf
-    if expected.dtype.kind != "f":
-        return float(np.mean(expected != found))
-    # A mask or a score can be all but constant on a few frames, and then one step of its range is no fault.
-    spread = max(float(expected.std()), span / 50) or 1
-    return float(np.sqrt(np.mean(np.square(expected - found, dtype=np.float64))) / spread)
 
 
 def _intact_manifest(bundle: Path) -> Manifest:

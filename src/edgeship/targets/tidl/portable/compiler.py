@@ -8,7 +8,7 @@ from pathlib import Path
 
 from edgeship.errors import UserError
 from edgeship.targets.tidl.portable import artifacts, logs, tasks
-from edgeship.targets.tidl.portable.messages import CRASH, HANG
+from edgeship.targets.tidl.portable.messages import CRASH, HANG, NO_RANGE
 from edgeship.targets.tidl.portable.plan import DENY, FRAMES, CompilerOptions, Plan, read_plan
 from edgeship.targets.tidl.portable.tools import TidlTools, bundle_workspace
 from edgeship.targets.tidl.releases import is_backport, release_of
@@ -54,7 +54,13 @@ def compile_bundle(tools: TidlTools, bundle: Path, log: Path) -> Compilation:
             )
         shutil.rmtree(bundle / "artifacts", ignore_errors=True)
         shutil.copytree(work.folder / "artifacts", bundle / "artifacts", ignore=shutil.ignore_patterns("tempDir"))
-        return _outcome(plan, bundle, work.answer(), [f"TI's log: {finding}." for finding in parsed.findings])
+        return _outcome(plan, bundle, work.answer(), warnings(parsed, plan))
+
+
+def warnings(parsed: logs.ParsedLog, plan: Plan) -> list[str]:
+    """Only a QDQ model is meant to have a range for every layer."""
+    is_qdq = plan["options"]["advanced_options:prequantized_model"]
+    return [f"TI's log: {finding}." for finding in parsed.findings if is_qdq or finding.cause != NO_RANGE]
 
 
 def judge(parsed: logs.ParsedLog, wanted: str) -> None:
@@ -114,6 +120,9 @@ def _outcome(plan: Plan, bundle: Path, positions: tasks.Positions, log_findings:
         raise UserError(cause, "Use the ONNX Runtime wheel that belongs to these tools.")
     taken = {positions["names"][index] for index in indices}
     on_arm = set(positions["names"]) - taken
+    if not on_arm.isdisjoint(plan["tail"]):
+        cause = "TI's compiler did not put its detection layer in the place of the model's decoding"
+        raise UserError(cause, "Read its log, or leave target.head unset.")
     offloaded = {layer for layer, nodes in plan["layers"].items() if nodes[0] not in on_arm}
     findings = log_findings + _partition_differences(plan, len(groups), offloaded)
     if positions["names"] != positions["unoptimised"]:

@@ -8,6 +8,7 @@ FATAL, WARNING = "fatal", "warning"
 CRASH = "TI's tools crashed"
 HANG = "The run did not end by itself"
 RANDOM_WEIGHTS = "A layer's weights were replaced by random numbers"
+NO_RANGE = "Layers have no range, so TI's compiler calibrates the model itself"
 EMPTY_AXIS = "A tensor has an axis of size 0 or -1"
 RUN_EDGESHIP = "`edgeship run` writes a model with every shape recorded, and an importer config that fits it."
 CHECK = "`edgeship check` names each node and the rule that it breaks, and rewrites what it can."
@@ -112,6 +113,19 @@ MESSAGES = (
         "System command failed with return code",
         cause="The import of a subgraph failed",
         remedy=f"The lines before it name the layer. {CHECK}",
+    ),
+    fatal(
+        "Could not find all the inputs of tidl_",
+        "Reading prototext file failed",
+        "head dimension is not correct",
+        r"meta_layers_names_list : .{0,300} does not exist",
+        cause="The description of the detection head does not fit the model",
+        remedy="Check the prototxt's path, names and classes. With target.head=true, `edgeship run` writes it.",
+    ),
+    fatal(
+        "Model with all ranges not supplied",
+        cause="A quantised model lacks the range of a layer",
+        remedy="Quantise each layer that the log names too, or give the float model.",
     ),
     fatal(
         "Batch processing is not supported with large feature map",
@@ -231,6 +245,11 @@ MESSAGES = (
         r"exceeds max_num_subgraph_nodes.{0,40}into (\d+ subgraphs)",
         cause="A subgraph was divided for its size, and TI's TIOVX apps load only one",
         remedy="From release 11_00 on, `edgeship run` raises that limit as far as TI's runtime allows.",
+    ),
+    warning(
+        r"Range not supplied for layer - \w{1,60} - ([^\s,]{1,200})",
+        cause=NO_RANGE,
+        remedy="In a QDQ model, put a QuantizeLinear after each. In a float model this is as it should be.",
     ),
     warning("Subgraph does not have any compute node", cause="Nodes that only move data run on Arm", remedy=CHECK),
     warning(

@@ -32,6 +32,7 @@ class Plan(TypedDict):
     denied: list[str]  # the layers that the compiler is told to leave on Arm
     on_arm: list[str]  # those, and the layers that it is expected to refuse
     layers: dict[str, list[str]]  # the nodes that stand for each layer, its own first
+    tail: list[str]  # the nodes that TI's detection layer replaces, if the model ends in one
     subgraphs: int
     output_spans: list[float]  # the width of each output's calibrated range
 

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from edgeship.errors import UserError
 from edgeship.targets.tidl.portable import logs
-from edgeship.targets.tidl.portable.compiler import judge
+from edgeship.targets.tidl.portable.compiler import judge, warnings
 from edgeship.targets.tidl.portable.plan import read_plan
 from edgeship.targets.tidl.portable.tools import TidlTools, bundle_workspace
 
@@ -19,6 +19,9 @@ RESULTS = ("tidl_net.bin", "tidl_io_1.bin")
 def import_bundle(tools: TidlTools, bundle: Path, log: Path) -> list[str]:
     """Fills `tidlrt/`. The importer wants every path in full, so it gets a completed copy of the config."""
     plan = read_plan(bundle)
+    if plan["tail"]:
+        cause = "edgeship describes TI's detection layer only to TI's ONNX Runtime, not to the standalone importer"
+        raise UserError(cause, "Leave out --standalone, or prepare the bundle without target.head.")
     if plan["on_arm"]:
         raise UserError(
             f"The standalone importer has no Arm fallback, which {', '.join(plan['on_arm'][:5])} need",
@@ -38,7 +41,7 @@ def import_bundle(tools: TidlTools, bundle: Path, log: Path) -> list[str]:
         (bundle / "tidlrt").mkdir(exist_ok=True)
         for name in RESULTS:
             shutil.copyfile(results / name, bundle / "tidlrt" / name)
-    return [f"TI's log: {finding}." for finding in parsed.findings]
+    return warnings(parsed, plan)
 
 
 def _complete_paths(folder: Path, tools_folder: str) -> None:

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import ctypes
 import platform
 import runpy
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, TypedDict
 
@@ -58,24 +59,26 @@ def compile_model(tools: str, model: str, options: dict[str, int | str], frames:
     session = runpy.run_path("runner.py")["open_session"](Path(model), "TIDLCompilationProvider", options)
     names = [tensor.name for tensor in session.get_inputs()]
     promised = int(options["advanced_options:calibration_frames"])
-    for _, frame in zip(range(promised), _read_frames(Path(frames), inputs)):
+    for _, frame in zip(range(promised), read_frames(Path(frames), inputs)):
         session.run(None, dict(zip(names, frame)))
-    data, frame = Path(model).read_bytes(), next(_read_frames(Path(frames), inputs))
+    data, frame = Path(model).read_bytes(), next(read_frames(Path(frames), inputs))
     return {"names": node_order(data, frame, optimised=True), "unoptimised": node_order(data, frame, optimised=False)}
 
 
-def emulate(manifest: Manifest, frames: str) -> None:
-    """Runs the bundle on TI's emulator, and saves each frame's outputs as `outputs_<index>.npz`."""
-    import numpy as np
-
+def emulator(manifest: Manifest) -> Callable[[list[np.ndarray]], list[np.ndarray]]:
+    """The bundle on TI's emulator."""
     infer = runpy.run_path("runner.py")["load"](Path.cwd(), manifest)
     names = [tensor["name"] for tensor in manifest["inputs"]]
-    for index, frame in enumerate(_read_frames(Path(frames), manifest["inputs"])):
-        outputs = infer(dict(zip(names, frame)))
-        np.savez(f"outputs_{index}.npz", *outputs.values())
+
+    def step(inputs: list[np.ndarray]) -> list[np.ndarray]:
+        outputs = infer(dict(zip(names, inputs)))
+        ctypes.CDLL(None).fflush(None)  # what TI's code has printed must be in the log by the time that it is judged
+        return list(outputs.values())
+
+    return step
 
 
-def _read_frames(path: Path, tensors: list[Port]) -> Iterator[list[np.ndarray]]:
+def read_frames(path: Path, tensors: list[Port]) -> Iterator[list[np.ndarray]]:
     """A raw file holds frames back to back, and each frame its tensors in order."""
     import numpy as np
 

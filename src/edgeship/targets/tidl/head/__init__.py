@@ -1,0 +1,1 @@
+"""TI's detection layer, which decodes and suppresses boxes on the accelerator."""
