@@ -4,8 +4,9 @@ The models are single convolutions, since a cached build costs the same whatever
 The two targets that run on this machine are deployed to it.
 """
 
-import statistics
+import shutil
 import tempfile
+from operator import attrgetter
 from pathlib import Path
 
 import numpy as np
@@ -13,7 +14,7 @@ import onnx
 import yaml
 from onnx import TensorProto, helper, numpy_helper
 
-from measure import arguments, table, timed
+from measure import Cost, arguments, table, timed
 from prefect_server import prefect_server
 
 TARGETS = ("onnxruntime", "litert", "tda4vm", "am62a", "am68a")
@@ -33,29 +34,34 @@ def product(folder: Path, count: int) -> None:
         models[f"model{index}"] = {"model": {"path": f"{index}.onnx"}, "frames": {"path": "frames.npy"}}
     boards = {target: {"target": target} for target in TARGETS}
     (folder / "conf/product/all.yaml").write_text(yaml.safe_dump({"models": models, "boards": boards}))
-    (folder / "params.yaml").write_text("overrides: [product=all, quantize=fast]\n")
+    (folder / "params.yaml").write_text("overrides: [product=all, quantize=minmax]\n")
 
 
-def cached_seconds(folder: Path, count: int, prefect: dict[str, str]) -> dict[str, float]:
-    def median(*command: str, **env: str) -> float:
-        return statistics.median(timed(*command, folder=folder, **env).seconds for _ in range(3))
-
-    product(folder, count)
-    timed("edgeship", "init", folder=folder)
-    timed("dvc", "repro", folder=folder)
-    return {
-        "`edgeship run`": median("edgeship", "run", PREFECT_API_URL=""),
-        "`dvc repro`": median("dvc", "repro"),
-        "`edgeship run` as a Prefect flow run": median("edgeship", "run", **prefect),
-    }
+def median(*command: str, folder: Path) -> Cost:
+    return sorted((timed(*command, folder=folder, PREFECT_API_URL="") for _ in range(3)), key=attrgetter("seconds"))[1]
 
 
 def main() -> None:
     arguments(__doc__).parse_args()
-    with tempfile.TemporaryDirectory() as root, prefect_server(Path(root, "prefect")) as prefect:
-        few, many = (cached_seconds(Path(root, str(count)), count, prefect) for count in (1, 10))
-    rows: list[list[object]] = [[name, few[name], many[name], many[name] / few[name]] for name in few]
-    table("A cached product", ["", "5 builds, s", "50 builds, s", "ratio"], rows)
+    with tempfile.TemporaryDirectory() as root:
+        few, many = folders = [Path(root, name) for name in ("few", "many")]
+        for folder, count in (few, 1), (many, 10):
+            product(folder, count)
+            if folder == many:  # its first model is the same
+                shutil.copytree(few / "data/store", many / "data/store")
+            timed("edgeship", "init", folder=folder)
+            timed("dvc", "repro", folder=folder)
+        commands = ("edgeship run", "dvc repro")
+        costs = {f"`{command}`": [median(*command.split(), folder=each) for each in folders] for command in commands}
+        with prefect_server(Path(root, "prefect")) as prefect:  # last, as it goes on recording after a run has ended
+            costs["`edgeship run` as a Prefect flow run"] = [
+                timed("edgeship", "run", folder=folder, **prefect) for folder in folders
+            ]
+    rows: list[list[object]] = [
+        [name, five.seconds, fifty.seconds, fifty.seconds / five.seconds, five.cpu_seconds, fifty.cpu_seconds]
+        for name, (five, fifty) in costs.items()
+    ]
+    table("A cached product", ["", "5 builds, s", "50 builds, s", "ratio", "5 builds, CPU s", "50 builds, CPU s"], rows)
 
 
 if __name__ == "__main__":

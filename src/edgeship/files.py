@@ -3,6 +3,7 @@
 import hashlib
 import json
 import os
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -16,12 +17,12 @@ def sha256(path: Path) -> str:
     return digest.hexdigest()
 
 
-def folder_hashes(folder: Path, *, but: str) -> dict[str, str]:
+def folder_hashes(folder: Path, *, but: str, hash_of: Callable[[Path], str] = sha256) -> dict[str, str]:
     """Every file's hash by its relative path, in order, but for the file that is to list them."""
     top = f"{folder}/"  # as text, since rglob and relative_to take longer than the hashing
     names = (f"{parent}/{name}" for parent, _, files in os.walk(folder) for name in files)
     paths = {name.removeprefix(top): Path(name) for name in sorted(names)}
-    return {name: sha256(path) for name, path in paths.items() if name != but and path.is_file()}
+    return {name: hash_of(path) for name, path in paths.items() if name != but and path.is_file()}
 
 
 def read_json(path: Path) -> Any:

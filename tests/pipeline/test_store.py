@@ -1,4 +1,5 @@
 import json
+import os
 import shutil
 
 import pytest
@@ -6,6 +7,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from edgeship.errors import UserError
+from edgeship.files import sha256
+from edgeship.pipeline import hashes
 from edgeship.pipeline.folder import SPARE, write_results
 from edgeship.pipeline.store import Store
 from support.project import contents
@@ -96,3 +99,16 @@ def test_a_users_file_is_not_claimed_for_having_the_same_bytes(tmp_path):
     (tmp_path / "float.onnx").write_bytes(b"same")
     with pytest.raises(UserError, match="did not write"):
         write_results(tmp_path, {}, {"float.onnx": b"same"})
+
+
+def test_a_large_file_is_read_again_only_once_it_is_touched(tmp_path, monkeypatch):
+    read, path = [], tmp_path / "large"
+    monkeypatch.setattr(hashes, "sha256", lambda path: read.append(path) or sha256(path))
+    monkeypatch.setattr(hashes, "is_settled", lambda status: True)
+    path.write_bytes(bytes(hashes.LARGE))
+    assert {hashes.remembered_hash(tmp_path / "memory", path) for _ in range(3)} == {sha256(path)} and len(read) == 1
+    before = path.stat()
+    while path.stat().st_ctime_ns == before.st_ctime_ns:
+        path.write_bytes(b"?" * hashes.LARGE)
+        os.utime(path, ns=(before.st_atime_ns, before.st_mtime_ns))
+    assert hashes.remembered_hash(tmp_path / "memory", path) == sha256(path)

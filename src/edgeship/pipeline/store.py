@@ -10,11 +10,13 @@ import time
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import NotRequired, TypedDict
 
 from edgeship.errors import UserError
-from edgeship.files import folder_hashes
+from edgeship.files import folder_hashes, sha256
+from edgeship.pipeline.hashes import remembered_hash
 from edgeship.results.record import RecordFile
 
 FORMAT = 1
@@ -74,11 +76,13 @@ class Entry:
         return {file: sha for file, sha in self.files.items() if not name or f"{file}/".startswith(f"{name}/")}
 
 
-def open_entry(folder: Path) -> Entry | None:
+def open_entry(folder: Path, hash_of: Callable[[Path], str] = sha256) -> Entry | None:
     """The entry in `folder`, unless it is missing or damaged."""
     try:
         record = ENTRY.read(folder)
-        intact = record["format"] == FORMAT and record["files"] == folder_hashes(folder, but=ENTRY.name)
+        intact = record["format"] == FORMAT and record["files"] == folder_hashes(
+            folder, but=ENTRY.name, hash_of=hash_of
+        )
         return Entry(folder, record["recipe"], record["files"]) if intact and entry_name(record["recipe"]) else None
     except DAMAGED:
         return None
@@ -99,6 +103,7 @@ class Store:
         self.temporary = self.entries / ".tmp"
         self._latest_run = self.temporary / "latest-run.lock"  # its date is when that run began
         self._checked: dict[str, Entry] = {}
+        self._hash_of = partial(remembered_hash, self.temporary / "hashes")
 
     @classmethod
     def holding(cls, entry: Entry) -> "Store":
@@ -107,7 +112,7 @@ class Store:
 
     def find(self, recipe: Recipe) -> Entry | None:
         name = entry_name(recipe)
-        entry = self._checked.get(name) or open_entry(self.entries / name)
+        entry = self._checked.get(name) or open_entry(self.entries / name, self._hash_of)
         if entry is None or entry_name(entry.recipe) != name:
             return None
         self._checked[name] = entry
@@ -156,7 +161,9 @@ class Store:
             scratch.mkdir()
             try:
                 compute(scratch)
-                entry = Entry(self.entries / name, recipe, folder_hashes(scratch, but=ENTRY.name))
+                entry = Entry(
+                    self.entries / name, recipe, folder_hashes(scratch, but=ENTRY.name, hash_of=self._hash_of)
+                )
                 ENTRY.write(scratch, {"format": FORMAT, "recipe": recipe, "files": entry.files})
                 shutil.rmtree(entry.folder, ignore_errors=True)  # a damaged entry
                 scratch.rename(entry.folder)

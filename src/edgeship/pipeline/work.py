@@ -13,6 +13,7 @@ from edgeship.errors import UserError
 from edgeship.files import sha256
 from edgeship.pipeline.config import Config
 from edgeship.pipeline.fingerprint import edited_since_hashed, fingerprint, imported_libraries
+from edgeship.pipeline.hashes import is_settled
 from edgeship.pipeline.stage import Job, Needs, Stage
 from edgeship.pipeline.store import Entry, Recipe, Store, digest
 
@@ -105,10 +106,8 @@ def _source_hashes(sources: dict[str, Path]) -> dict[str, str]:
 def _source_hash(path: Path) -> str:
     try:
         status = path.stat()
-        # A sweep asks for the same files again and again. No program can set a file's ctime back, so it gives away
-        # any edit, unless that falls within the same tick of the file system's clock.
-        settled = time.time() - status.st_ctime > 2
-        return _remembered_hash(path, status.st_ino, status.st_ctime_ns) if settled else sha256(path)
+        # A sweep asks for the same files again and again.
+        return _remembered_hash(path, status.st_ino, status.st_ctime_ns) if is_settled(status) else sha256(path)
     except OSError as error:
         remedy = "Check the path and its permissions; if DVC tracks the file, run `dvc pull`."
         raise UserError(f"Cannot read {path}: {error.strerror}", remedy) from error
