@@ -26,15 +26,16 @@ def needs(config: Config) -> Needs:
 
 def run(job: Job) -> None:
     from edgeship.frontends.reading import read_model
-    from edgeship.frontends.state import find_state
+    from edgeship.frontends.state import find_state, shape_like_inputs
     from edgeship.graph.ir.files import describe_io, save
 
     model = job.config.model
     static = read_model(job.sources[MODEL], model.shape, model.outputs, model.constants)
+    state, possible = find_state(static.model.graph, model.state)
+    static.record["steps"] |= shape_like_inputs(static.model.graph, state)
     save(static.model, job.out / "model.onnx")
     interface = describe_io(static.model)
     interface["metadata"] = {key: text for key, text in static.model.metadata_props.items() if key in DESCRIBING}
-    state, possible = find_state(static.model.graph, model.state)
     if state:
         interface["state"] = state
     if possible:

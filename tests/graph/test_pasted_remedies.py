@@ -125,3 +125,16 @@ def test_an_attention_mask_is_not_blamed_for_clipping(project):
     keys = [f"model.path={path}", "frames.path=frames.npz", "task=regression", "device=none"]
     summary = project.run(keys, local.complete_here).summary
     assert summary["status"] == "compiled" and summary["evaluation"]["metrics"]["clipped"] < 0.005
+
+
+def test_a_cache_that_grows_is_not_judged_on_recorded_states_unasked(project):
+    signature = "(float[1,4] x, float[3,4] past_cache) => (float[4,2] y, float[4,4] present_cache)"
+    path = write(
+        project.folder, signature, "present_cache=Concat<axis=0>(past_cache,x) y=MatMul(present_cache,w)", w=(4, 2)
+    )
+    rng = np.random.default_rng(0)
+    np.savez("steps.npz", x=rng.random((20, 1, 4)), past_cache=rng.random((20, 3, 4)))
+    keys = [f"model.path={path}", "frames.path=steps.npz", "quantize=none", "device=none", "task=regression"]
+    summary = project.run(keys, local.complete_here).summary
+    assert "another size" in summary["cause"]
+    assert project.run([*keys, *offered(summary)], local.complete_here).summary["status"] == "compiled"

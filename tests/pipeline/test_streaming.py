@@ -64,3 +64,13 @@ def test_a_doubt_is_asked_about_and_a_model_that_drifts_then_fails(project):
     answer = shlex.split(re.search(r"If it is, add ('.*?')", asked)[1])
     project.sh("edgeship", "run", *OWN, "quantize=fast", "quantize.mixed=false", *answer, ok=False)
     assert project.summary()["evaluation"]["verdict"] == "failed"
+
+
+def test_a_queue_whose_state_comes_back_with_another_axis_is_fed_back(project):
+    signature = "(float[1,1,4] x, float[3,4] cache) => (float[3,2] y, float[1,3,4] next_cache)"
+    body = """new = Reshape(x, row) kept = Slice(cache, one, end, zero) queue = Concat<axis=0>(kept, new)
+        next_cache = Unsqueeze(queue, zero) y = MatMul(queue, w)"""
+    write(project.folder, signature, body, row=[1, 4], one=[1], end=[3], zero=[0], w=(4, 2))
+    project.sh("edgeship", "run", *OWN, "target=litert", "task=regression")
+    assert project.summary()["status"] == "deployed"
+    assert json.loads((project / "out/bundle/manifest.json").read_text())["state"] == {"cache": "next_cache"}

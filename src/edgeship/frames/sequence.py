@@ -34,9 +34,18 @@ log = logging.getLogger(__name__)
 def require_known_state(interface: Interface) -> None:
     """A model that is judged with recorded state can pass and still be useless, so a doubt is never passed over."""
     if guesses := interface.get("possible_state"):
-        name, output = next(iter(guesses.items()))
+        ports = {port["name"]: port for port in (*interface["inputs"], *interface["outputs"])}
         pairs = interface.get("state", {})
         yes, no = (mapping_override("model.state", answer) for answer in (pairs | guesses, pairs))
+        for name, output in guesses.items():
+            if len({(math.prod(ports[each]["shape"]), ports[each]["dtype"]) for each in (name, output)}) > 1:
+                raise UserError(
+                    f"Input '{name}' is named like the state that output '{output}' gives, but has another size or "
+                    "type, so the model cannot be judged with its own state",
+                    f"Add {no} to judge single steps on states that you record, which shows no drift. Better, export "
+                    "the model so that it gives its state back as it takes it.",
+                )
+        name, output = next(iter(guesses.items()))
         raise UserError(
             f"Input '{name}' has the shape of output '{output}', so it may be state that is fed from the step before",
             f"If it is, add {yes}. If not, add {no}.",

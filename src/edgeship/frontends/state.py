@@ -3,10 +3,12 @@
 import re
 from collections.abc import Mapping
 
+import numpy as np
 import onnx_ir as ir
 
 from edgeship.errors import UserError
-from edgeship.graph.ir.nodes import reads, upstream
+from edgeship.graph.ir.edit import GraphBuilder, fresh_name
+from edgeship.graph.ir.nodes import reads, shape, upstream
 from edgeship.graph.ir.operators import SHAPE_ONLY
 
 RECURRENT = ("LSTM", "GRU", "RNN")
@@ -32,7 +34,27 @@ def find_state(graph: ir.Graph, stated: Mapping[str, str] | None) -> tuple[Pairs
                 certain[str(value.name)] = str(matches[0].name)
                 inputs.remove(value)
                 outputs.remove(matches[0])
-    return certain, _guesses(inputs, outputs)
+    return certain, (_unfitting(inputs, outputs) if len(inputs) > 1 else {}) | _guesses(inputs, outputs)
+
+
+def shape_like_inputs(graph: ir.Graph, state: Pairs) -> dict[str, int]:
+    """Gives each state output the very shape of its input, so that it is fed back as it is. Returns those steps."""
+    inputs, steps = {value.name: value for value in graph.inputs}, {}
+    for name, output in state.items():
+        place = [value.name for value in graph.outputs].index(output)
+        if (old := graph.outputs[place]).shape != inputs[name].shape:
+            old.name = fresh_name(graph, f"{output}/as_exported")
+            new = GraphBuilder(graph).op("Reshape", old, np.array(shape(inputs[name]), np.int64))
+            new.name, new.dtype, new.shape = output, old.dtype, inputs[name].shape
+            graph.outputs[place] = new
+            steps[f"give output '{output}' the shape of input '{name}'"] = 1
+    return steps
+
+
+def _unfitting(inputs: list[ir.Value], outputs: list[ir.Value]) -> Pairs:
+    """Pairs by name that the application has to cut or convert, as with a cache that grows."""
+    pairs = ((value, output) for value in inputs for output in outputs if not _fits(value, output))
+    return {str(value.name): str(output.name) for value, output in pairs if _named_alike(value, output)}
 
 
 def _guesses(inputs: list[ir.Value], outputs: list[ir.Value]) -> Pairs:
@@ -68,7 +90,9 @@ def _checked(graph: ir.Graph, stated: Pairs) -> Pairs:
 
 
 def _fits(value: ir.Value, output: ir.Value) -> bool:
-    return value.dtype == output.dtype and value.shape == output.shape
+    """Axes of size 1 aside, which exporters add and drop."""
+    first, second = ([size for size in shape(each) if size != 1] for each in (value, output))
+    return value.dtype == output.dtype and first == second
 
 
 def _words(value: ir.Value) -> list[str]:

@@ -158,8 +158,8 @@ class QdqPlacement:
             return
         if len(inputs) > 1 and (len(sources) < len(inputs) or len({group.fixed for group in sources}) > 1):
             sources = [group for group in sources if not group.fixed]  # a fixed range cannot widen for the others
-        for group in results:
-            group.sources = [] if sources else group.sources
+        for group in results if sources else ():  # it may have other sources, if the node was tied before
+            group.sources = [value for value in group.sources if value not in node.outputs]
         self._merge([*sources, *results], [value for value in inputs if value.const_value is not None])
 
     def share(self, first: ir.Value, second: ir.Value) -> None:
