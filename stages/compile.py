@@ -76,8 +76,9 @@ def run(job: Job) -> None:
     real = [build.calibration[index] for index in range(count)]
     imported, quantized = as_shipped(job.out, build.imported), as_shipped(job.out, build.quantized)
     references, blank = _stand_ins(build, imported / "float.onnx", count)
-    interface, head = INTERFACE.read(imported), TASK.read(quantized)["heads"][0]
-    description = describe(build.bundle, interface, build.preprocess, head, partial(class_names, job.inputs["frames"]))
+    interface, task = INTERFACE.read(imported), TASK.read(quantized)
+    names = partial(class_names, job.inputs["frames"])
+    description = describe(build.bundle, target, interface, build.preprocess, task, names, state)
     manifest = seal(build.bundle, target, built, interface, references, real, description, state)
     findings = [*built.findings, *(BLANK.format(name) for name in blank)]
     for sentence in findings:

@@ -62,10 +62,11 @@ def sealed(folder, model, head, size, names):
     io = {role: [{"name": x.name, "shape": x.shape, "dtype": "float32"} for x in each] for role, each in ports.items()}
     name, shape = io["inputs"][0]["name"], (1, 3, *size)
     recipe = ModelInput(name, shape, "float32", Preprocess(resize="letterbox", pad_value=0, **RAW), False).record()
-    description = describe(bundle, io, {"inputs": {name: recipe}}, head, lambda count: names)
+    target, task = OnnxRuntime("onnxruntime"), {"heads": [head], "batch": 1}
+    description = describe(bundle, target, io, {"inputs": {name: recipe}}, task, lambda count: names, {})
     built, frames = Built({"name": "onnxruntime", "model": "model.onnx"}), [{name: np.zeros(shape, np.float32)}]
-    manifest = seal(bundle, OnnxRuntime("onnxruntime"), built, io, frames, description=description)
-    MANIFEST.write(bundle, manifest | {"task": {"heads": [head], "batch": 1}})
+    manifest = seal(bundle, target, built, io, frames, description=description)
+    MANIFEST.write(bundle, manifest | {"task": task})
 
 
 @pytest.fixture

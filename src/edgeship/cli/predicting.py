@@ -47,6 +47,7 @@ def predict(overrides: list[str], as_json: bool) -> int:
     model = _predictor(out / "bundle")
     results = []
     for file, name in zip(files, _distinct_names(files)):
+        vars(model)["reset"]()
         for frame, picture in _pictures(file):
             try:
                 answers = model(picture)

@@ -27,12 +27,22 @@ class RuntimeRequest(TypedDict):
     runtime: RuntimeSettings
 
 
+class DecoderRecord(TypedDict):
+    """A small model from one frame's outputs to its answers."""
+
+    file: str  # in ONNX
+    gives: Literal["labels", "boxes", "mask"]
+    reads: dict[str, list[int]]  # for each of its inputs in order, the output that it takes as float32, and the shape
+    mask: NotRequired[list[int]]  # the height and width of the mask that it gives
+    native: NotRequired[str]  # the same in the format of the bundle's model, if that is another
+
+
 class Description(TypedDict, total=False):
     """What an application needs besides the model. Bundles of edgeship 0.1 lack it."""
 
     preprocess: dict[str, InputPreprocessing | None]  # by input; None for one that takes tensors
     classes: list[str]  # by index, with "" for a class without a name
-    decoder: str  # only a detector has one: an ONNX file from its outputs to boxes
+    decoder: DecoderRecord  # none for plain numbers
 
 
 class Manifest(RuntimeRequest, Description):

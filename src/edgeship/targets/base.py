@@ -21,6 +21,8 @@ from edgeship.results.frames import PreprocessRecord
 from edgeship.results.model import Offload
 
 if TYPE_CHECKING:
+    import onnx_ir as ir
+
     from edgeship.evaluate.settings import Thresholds
     from edgeship.frames.frameset import Feed, FrameSet
     from edgeship.graph.partition.constraints import Profile
@@ -101,7 +103,7 @@ class Target:
     def build(self, job: Build) -> Built:
         """Writes the model into `job.bundle` in the form that the runner loads, or raises UserError.
 
-        The compile stage then adds runner.py, predict.py, decoder.onnx, reference/ and manifest.json under those names.
+        The compile stage then adds runner.py, predict.py, decoder.onnx, c/, reference/ and manifest.json.
         Unless the result says that something remains to be done, the stage proves the bundle by calling `run` on it.
         """
         raise NotImplementedError
@@ -124,6 +126,14 @@ class Target:
     def runner(self) -> Path:
         """The file that ships in the bundle and runs it on a device: by default, runner.py beside the subclass."""
         return Path(str(sys.modules[type(self).__module__].__file__)).with_name("runner.py")
+
+    def c_runtime(self) -> Path | None:
+        """A folder with runtime.c and runtime.cmake, with which the bundle gets its sources for C and C++."""
+        return None
+
+    def native_decoder(self, decoder: ir.Model, bundle: Path) -> str | None:
+        """Writes the task's decoder for a runtime that does not read ONNX, and returns the file's name."""
+        return None
 
     def shipped_files(self) -> tuple[Path, ...]:
         """Files or folders of code that the target copies or runs by path, which no import reveals to the cache key.

@@ -1,4 +1,4 @@
-"""Sealing a bundle: the runner, reference inputs and outputs, and a manifest of hashes."""
+"""Sealing a bundle: the runner, sources for C, reference inputs and outputs, and a manifest of hashes."""
 
 import inspect
 import shutil
@@ -16,6 +16,7 @@ from edgeship.results.bundle import FORMAT, MANIFEST, REAL_FRAMES, Description, 
 from edgeship.results.model import Interface, Port
 from edgeship.targets import keeping_state
 from edgeship.targets.base import Built, Target
+from edgeship.targets.c.sources import write_sources
 
 
 def seal(
@@ -49,6 +50,8 @@ def seal(
     if state:
         manifest["state"] = state
         _keep_state(bundle / "runner.py")
+    if runtime := target.c_runtime():
+        write_sources(bundle, manifest, runtime)
     MANIFEST.write(bundle, manifest)  # the runner reads it
     _save_references(bundle, "input", interface["inputs"], references)
     if not built.remaining:

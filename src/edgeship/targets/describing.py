@@ -2,40 +2,67 @@
 
 import shutil
 from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 
 import onnx_ir as ir
 
 from edgeship.errors import UserError
 from edgeship.results.bundle import DECODER, PREDICT, Description
+from edgeship.results.detector import Layout
 from edgeship.results.frames import PreprocessRecord
 from edgeship.results.model import Interface
-from edgeship.results.task import Head
-from edgeship.tasks.detection.decoder import decoder
+from edgeship.results.task import Head, TaskRecord
+from edgeship.targets.base import Target
+from edgeship.targets.decoders import decoder_for
 
-ClassNames = Callable[[int | None], list[str]]  # given the model's number of classes
+ClassNames = Callable[[int | None], list[str]]  # given the model's number of classes; UserError if they do not fit it
 
 
 def describe(
-    bundle: Path, interface: Interface, preprocess: PreprocessRecord, head: Head, class_names: ClassNames
+    bundle: Path,
+    target: Target,
+    interface: Interface,
+    preprocess: PreprocessRecord,
+    task: TaskRecord,
+    class_names: ClassNames,
+    state: dict[str, str],
 ) -> Description:
     """Adds the files that turn outputs into answers to the bundle, and returns the keys for its manifest."""
-    try:
-        names = class_names(_class_count(head, interface))
-    except UserError:  # the gate says so, if no other reading of the outputs fits them either
-        names = class_names(None)
-    description = Description(preprocess=preprocess["inputs"], classes=names)
-    if head["task"] == "detection":
-        ir.save(decoder(head["layout"]), bundle / DECODER)
-        description["decoder"] = DECODER
-    if len(interface["inputs"]) == 1 and any(preprocess["inputs"].values()):
+    head = task["heads"][0]
+    shape = next(port["shape"] for port in interface["outputs"] if port["name"] == head["outputs"][0])
+    if all(port["shape"][:1] == [task["batch"]] for port in interface["outputs"]):
+        shape = [1, *shape[1:]]
+    description = Description(preprocess=preprocess["inputs"], classes=[])
+    with suppress(UserError):  # the gate says so, if no other reading of the outputs fits the names either
+        description["classes"] = _names(head, shape, class_names)
+    if found := decoder_for(head, shape):
+        model, record = found
+        ir.save(model, bundle / DECODER)
+        if native := target.native_decoder(model, bundle):
+            record["native"] = native
+        description["decoder"] = record
+    given = [port["name"] for port in interface["inputs"] if port["name"] not in state]
+    if len(given) == 1 and preprocess["inputs"].get(given[0]):
         shutil.copyfile(Path(__file__).with_name(PREDICT), bundle / PREDICT)
     return description
 
 
-def _class_count(head: Head, interface: Interface) -> int | None:
+def _names(head: Head, shape: list[int], class_names: ClassNames) -> list[str]:
+    """By the index that the decoder gives."""
     if head["task"] == "detection":
-        return head["layout"]["classes"]
-    if head["task"] not in ("classification", "segmentation") or (axis := head.get("axis")) is None:
-        return None
-    return next(port["shape"][axis] for port in interface["outputs"] if port["name"] == head["outputs"][0])
+        return _detector_names(head["layout"], class_names)
+    axis = head.get("axis") if head["task"] in ("classification", "segmentation") else None
+    return class_names(None if axis is None else shape[axis])
+
+
+def _detector_names(layout: Layout, class_names: ClassNames) -> list[str]:
+    count, listed = layout["classes"], class_names(None)
+    if count and layout["background"] and len(listed) == count + 1:  # the decoder leaves the background out
+        return listed[1:] if layout["background"] == "first" else listed[:-1]
+    try:
+        return class_names(count)
+    except UserError:
+        if count is None or len(listed) > count:
+            raise
+        return class_names(count + 1)[1:]  # it counts by COCO's ids, and its first class is id 1

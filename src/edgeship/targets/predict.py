@@ -3,7 +3,7 @@
     predict = runpy.run_path("bundle/predict.py")["load"](Path("bundle"))
     answers = predict(PIL.Image.open("street.jpg"))
 
-A detector's outputs become boxes in decoder.onnx, which needs ONNX Runtime whatever the target.
+Outputs become answers in the bundle's decoder, a small model. Unless runner.py can run that, it needs ONNX Runtime.
 """
 
 from __future__ import annotations
@@ -20,7 +20,6 @@ from PIL import Image, ImageOps
 
 os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
 
-BEST_LABELS = 5
 UNSEEN = -1  # in a mask, what a crop left out
 
 
@@ -37,48 +36,52 @@ def load(bundle: Path, min_score: float = 0.25) -> Callable[[Any], dict[str, Any
     """A function from a Pillow picture, or an array of RGB bytes [height, width, 3], to its answers.
 
     They are `labels`, `boxes` that reach `min_score`, or a `mask`; and `outputs` for what has no such reading.
-    Call it from one thread at a time.
+    Call it from one thread at a time. Its attribute `reset` makes a streaming model forget the pictures before.
     """
     manifest = json.loads((Path(bundle) / "manifest.json").read_bytes())
-    infer = runpy.run_path(str(Path(bundle) / "runner.py"))["load"](Path(bundle), manifest)
+    runner = runpy.run_path(str(Path(bundle) / "runner.py"))
+    infer = runner["load"](Path(bundle), manifest)
     [(name, recipe)] = [(name, recipe) for name, recipe in manifest["preprocess"].items() if recipe]
     [port] = [port for port in manifest["inputs"] if port["name"] == name]
-    head, names, batch = manifest["task"]["heads"][0], manifest["classes"], manifest["task"]["batch"]
-    decode = _decoder(Path(bundle) / manifest["decoder"], head["layout"]) if "decoder" in manifest else None
-
+    names, batch, decoder = manifest["classes"], manifest["task"]["batch"], manifest.get("decoder", {})
+    decode = _decoder(Path(bundle), manifest, runner) if decoder else None
+    decoded = {*manifest["task"]["heads"][0]["outputs"]} if decoder else set()
     planes = planes_for(recipe)
 
     def named(index: int, score: float) -> dict[str, Any]:
         known = 0 <= index < len(names) and names[index]
         return {"class": int(index), "name": known or f"class {index}", "score": float(score)}
 
+    def read(results: list[Any], placed: Placement) -> dict[str, Any]:
+        if decoder["gives"] == "mask":
+            return {"mask": _over_picture(results[0].astype(np.int32), placed)}
+        if decoder["gives"] == "labels":
+            return {"labels": [named(index, score) for score, index in zip(*results)]}
+        corners, scores, classes = results
+        kept = (scores >= min_score) & np.isfinite(corners).all(axis=1)
+        found = zip(_in_picture(corners[kept], placed).tolist(), classes[kept], scores[kept])
+        return {"boxes": [{**named(index, score), "box": box} for box, index, score in found]}
+
     def predict(picture: Any) -> dict[str, Any]:
         picture = upright(picture)
         placed = place(picture.size, recipe)
         frame = preprocess(picture, placed, recipe, planes).astype(port["dtype"], order="C", copy=False)
         outputs = infer({name: (frame if batch == 1 else np.stack([frame] * batch)).reshape(port["shape"])})
-        if batch > 1:
-            outputs = {key: values[:1] if values.shape[:1] == (batch,) else values for key, values in outputs.items()}
-        first = outputs[head["outputs"][0]]
-        answers: dict[str, Any] = {}
-        if decode:
-            corners, scores, classes = decode(outputs)
-            kept = (scores >= min_score) & np.isfinite(corners).all(axis=1)
-            found = zip(_in_picture(corners[kept], placed).tolist(), classes[kept], scores[kept])
-            answers["boxes"] = [{**named(index, score), "box": box} for box, index, score in found]
-        elif head["task"] == "classification" and (ranked := _ranked(first, head)) is not None:
-            answers["labels"] = [named(index, score) for index, score in ranked]
-        elif head["task"] == "segmentation" and (mask := _classes(first, head)).ndim == 2:
-            answers["mask"] = _over_picture(mask, placed)
-        unread = {key: np.array(value) for key, value in outputs.items() if not answers or key not in head["outputs"]}
+        if all(values.shape[:1] == (batch,) for values in outputs.values()):
+            outputs = {key: values[:1] for key, values in outputs.items()}
+        answers = read(decode(outputs), placed) if decode else {}
+        unread = {key: np.array(values) for key, values in outputs.items() if key not in decoded}
         return {**answers, "outputs": unread} if unread else answers
 
+    vars(predict)["reset"] = infer.reset if "state" in manifest else lambda: None
     return predict
 
 
 def upright(picture: Any) -> Image.Image:
     """In 8-bit RGB, and turned as its EXIF data say."""
     if isinstance(picture, np.ndarray):
+        if picture.dtype not in (np.uint8, np.uint16) or picture.shape[2:] not in ((), (3,), (4,)):
+            raise ValueError(f"A picture is RGB bytes [height, width, 3], not {picture.dtype} {list(picture.shape)}")
         picture = Image.fromarray(picture)
     if picture.getexif():
         picture = ImageOps.exif_transpose(picture)
@@ -129,46 +132,28 @@ def preprocess(picture: Image.Image, placed: Placement, recipe: dict[str, Any], 
     return planes if recipe["layout"] == "nchw" else planes.transpose(1, 2, 0)
 
 
-def _decoder(file: Path, layout: dict[str, Any]) -> Callable[[dict[str, Any]], Any]:
-    """A function from the model's outputs to the corners, scores and classes of its boxes, the best first."""
+def _decoder(bundle: Path, manifest: dict[str, Any], runner: dict[str, Any]) -> Callable[[dict[str, Any]], list[Any]]:
+    """A function from the model's outputs to the decoder's."""
+    reads = manifest["decoder"]["reads"].items()
+    native = runner["load_decoder"](bundle, manifest) if "load_decoder" in runner else None
+    run = native or _on_onnxruntime(bundle / manifest["decoder"]["file"])
+    return lambda outputs: run([np.asarray(outputs[name], np.float32).reshape(shape) for name, shape in reads])
+
+
+def _on_onnxruntime(file: Path) -> Callable[[list[Any]], list[Any]]:
     import onnxruntime
 
     options = onnxruntime.SessionOptions()
     options.log_severity_level = 3
     options.intra_op_num_threads = 1
     session = onnxruntime.InferenceSession(str(file), options, providers=["CPUExecutionProvider"])
-    shapes = layout["shapes"]
-    return lambda outputs: session.run(
-        None, {name: np.asarray(outputs[name], np.float32).reshape(shape) for name, shape in shapes.items()}
-    )
+    names = [port.name for port in session.get_inputs()]
+    return lambda arrays: session.run(None, dict(zip(names, arrays)))
 
 
 def _in_picture(corners: np.ndarray, placed: Placement) -> np.ndarray:
     moved = (corners - np.tile(placed.offset, 2)) * np.tile(placed.picture, 2) / np.tile(placed.scaled, 2)
     return moved.clip(0, np.tile(placed.picture, 2))
-
-
-def _ranked(values: np.ndarray, head: dict[str, Any]) -> list[tuple[int, float]] | None:
-    """The likeliest classes and their probabilities, or None if the output holds several decisions."""
-    if head["scores"] == "indices":
-        return [(int(index), 1.0) for index in values.ravel()]
-    scores = values.ravel().astype(np.float64)
-    if len(scores) != (1 if head["axis"] is None else values.shape[head["axis"]]):
-        return None
-    if head["axis"] is None:  # the score of class 1 against class 0
-        scores = np.array([0 if head["scores"] == "logits" else 1 - scores[0], scores[0]])
-    if head["scores"] == "logits":
-        scores = np.exp(scores - scores.max())
-        scores /= scores.sum()
-    count = max(BEST_LABELS, int((scores > 0.5).sum()))
-    return [(index, scores[index]) for index in np.argsort(-scores, kind="stable")[:count].tolist()]
-
-
-def _classes(values: np.ndarray, head: dict[str, Any]) -> np.ndarray:
-    if head["scores"] != "indices":
-        cut = 0.0 if head["scores"] == "logits" else 0.5
-        values = values > cut if head["axis"] is None else values.argmax(head["axis"])
-    return np.squeeze(values).astype(np.int32)
 
 
 def _over_picture(mask: np.ndarray, placed: Placement) -> np.ndarray:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import shutil
 from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 from edgeship.quantize.schemes import SCHEMES, LayerCosts, Scheme
@@ -51,6 +52,9 @@ class OnnxRuntime(Target):
         shutil.copyfile(source, job.bundle / "model.onnx")
         oldest = oldest_release(load(source).graph)
         return Built({"name": "onnxruntime", "model": "model.onnx", "oldest_onnxruntime": oldest})
+
+    def c_runtime(self) -> Path:
+        return Path(__file__).with_name("templates")
 
 
 TARGET = OnnxRuntime

@@ -89,6 +89,31 @@ def load(bundle: Path, manifest: dict[str, Any]) -> Infer:
     return wrapped
 
 
+def load_decoder(bundle: Path, manifest: dict[str, Any]) -> Callable[[list[Any]], list[Any]] | None:
+    """For predict.py: the task's decoder, from its inputs to its outputs. None if this runtime cannot run it."""
+    if manifest["runtime"]["name"] == "armnn" or "native" not in manifest["decoder"]:
+        return None
+    tflite = _tflite(bool(manifest["runtime"].get("delegate")))
+    kernels = tflite.OpResolverType.BUILTIN_WITHOUT_DEFAULT_DELEGATES  # a delegate needs sizes that never change
+    file = str(Path(bundle) / manifest["decoder"]["native"])
+    interpreter = tflite.Interpreter(file, num_threads=1, experimental_op_resolver_type=kernels)
+    interpreter.allocate_tensors()
+    inputs = interpreter.get_input_details()
+
+    def read(detail: dict[str, Any]) -> Any:
+        if 0 in detail["shape"]:  # old releases refuse to hand over an empty tensor
+            return np.empty(detail["shape"], detail["dtype"])
+        return interpreter.get_tensor(detail["index"])
+
+    def decode(arrays: list[Any]) -> list[Any]:
+        for detail, values in zip(inputs, arrays):
+            interpreter.set_tensor(detail["index"], values)
+        interpreter.invoke()
+        return list(map(read, interpreter.get_output_details()))
+
+    return decode
+
+
 def around(infer: Infer, runtime: FileInterface) -> Infer:
     """Wraps a function of the file's own tensors as one of the source model's inputs and outputs."""
     outputs = runtime["outputs"].items()

@@ -18,6 +18,8 @@ from edgeship.targets.tflite.delegate import Delegating
 from edgeship.targets.tflite.writer.scheme import with_16_bit_activations, with_int8_rules
 
 if TYPE_CHECKING:
+    import onnx_ir as ir
+
     from edgeship.frames.frameset import Feed
     from edgeship.graph.partition.constraints import Profile
     from edgeship.targets.tflite.backend import TFLiteSettings
@@ -80,6 +82,15 @@ class TFLite(Delegating):
         from edgeship.targets.tflite.backend import build
 
         return build(job, self.runtime(), self.delegate_settings())
+
+    def c_runtime(self) -> Path:
+        return Path(__file__).with_name("templates")
+
+    def native_decoder(self, decoder: ir.Model, bundle: Path) -> str:
+        from edgeship.targets.tflite.decoder import FILE, translate
+
+        (bundle / FILE).write_bytes(translate(decoder))
+        return FILE
 
     def runs_here(self) -> bool:
         if self.delegate:  # it is the board's

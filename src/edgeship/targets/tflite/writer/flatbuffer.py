@@ -59,7 +59,7 @@ OPERATORS = {
 ALIGNMENT = 16  # the schema's, so that a runtime can use the weights where they are mapped
 
 
-class _Buffer(schema.BufferT):
+class AlignedBuffer(schema.BufferT):
     def Pack(self, builder: flatbuffers.Builder) -> int:
         builder.Prep(ALIGNMENT, self.data.nbytes)
         data = builder.CreateByteVector(self.data.tobytes())
@@ -85,25 +85,28 @@ def serialise(lowered: Lowered) -> bytes:
         graph.tensors.append(schema.TensorT(shape=list(x.shape), type=kind, name=name, quantization=_quantisation(x)))
         if x.data is not None:
             graph.tensors[-1].buffer = len(buffers)
-            buffers.append(_Buffer(data=x.data))
+            buffers.append(AlignedBuffer(data=x.data))
         if x.op:
             inputs = [numbers[source] for source in x.inputs]
-            graph.operators.append(schema.OperatorT(used.index(x.op), inputs, [number], **_options(x.op, x.options)))
+            options = operator_options(OPERATORS[x.op][1], x.options)
+            graph.operators.append(schema.OperatorT(used.index(x.op), inputs, [number], **options))
     graph.inputs, graph.outputs = [numbers[x] for x in lowered.inputs], [numbers[x] for x in lowered.outputs]
-    codes = [_code(op) for op in used]
+    return packed(graph, [operator_code(op, OPERATORS[op][0]) for op in used], buffers)
+
+
+def packed(graph: Any, codes: list[Any], buffers: list[Any]) -> bytes:
     model = schema.ModelT(version=3, operatorCodes=codes, subgraphs=[graph], description="edgeship", buffers=buffers)
-    builder = flatbuffers.Builder(sum(x.data.nbytes for x in tensors if x.data is not None) + 2**20)
+    builder = flatbuffers.Builder(sum(buffer.data.nbytes for buffer in buffers[1:]) + 2**20)
     builder.Finish(model.Pack(builder), b"TFL3")
     return bytes(builder.Output())
 
 
-def _code(op: str) -> Any:
+def operator_code(op: str, version: int) -> Any:
     code = getattr(schema.BuiltinOperator, op)
-    return schema.OperatorCodeT(deprecatedBuiltinCode=min(code, 127), version=OPERATORS[op][0], builtinCode=code)
+    return schema.OperatorCodeT(deprecatedBuiltinCode=min(code, 127), version=version, builtinCode=code)
 
 
-def _options(op: str, options: dict[str, Any]) -> dict[str, Any]:
-    table = OPERATORS[op][1]
+def operator_options(table: str | None, options: dict[str, Any]) -> dict[str, Any]:
     if table is None:
         return {}
     return {
