@@ -41,7 +41,7 @@ ONCE = Path(__file__).with_name("quantizing_once.py")
 
 
 def quantise(tool: str, scheme: str, model: Path, frames: Path, out: Path) -> tuple[float, int]:
-    python = peer("nncf", "nncf", "onnx", "onnxruntime") / "python" if tool == "NNCF" else sys.executable
+    python = peer("nncf", "nncf", "onnx", "onnxruntime") / "python" if "NNCF" in tool else sys.executable
     seconds, peak_kb = timed(python, ONCE, tool, scheme, model, frames, out).output.split()[-2:]
     return float(seconds), int(peak_kb) // 1024
 

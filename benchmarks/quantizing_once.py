@@ -43,7 +43,7 @@ def with_edgeship(method: str, scheme: str) -> Quantiser:
     return run
 
 
-def with_nncf(scheme: str) -> Quantiser:
+def with_nncf(scheme: str, seven_bits: bool) -> Quantiser:
     import nncf
     import nncf.onnx.quantization.quantize_model
     from nncf.quantization.advanced_parameters import QuantizationParameters
@@ -60,7 +60,8 @@ def with_nncf(scheme: str) -> Quantiser:
             preset=nncf.QuantizationPreset.MIXED if scheme == "per_channel" else nncf.QuantizationPreset.PERFORMANCE,
             model_type=nncf.ModelType.TRANSFORMER if is_transformer else None,
             advanced_parameters=nncf.AdvancedQuantizationParameters(
-                weights_quantization_params=weights, overflow_fix=nncf.OverflowFix.DISABLE
+                weights_quantization_params=weights,
+                overflow_fix=nncf.OverflowFix.ENABLE if seven_bits else nncf.OverflowFix.DISABLE,
             ),
         )
         onnx.save(result, out)
@@ -68,7 +69,7 @@ def with_nncf(scheme: str) -> Quantiser:
     return run
 
 
-def with_onnxruntime(scheme: str) -> Quantiser:
+def with_onnxruntime(scheme: str, seven_bits: bool) -> Quantiser:
     from onnxruntime import quantization
 
     class Reader(quantization.CalibrationDataReader):
@@ -85,6 +86,7 @@ def with_onnxruntime(scheme: str) -> Quantiser:
             out,
             Reader(Frames(frames, model.graph.input[0].name)),
             per_channel=per_channel,
+            reduce_range=seven_bits,
             activation_type=quantization.QuantType.QUInt8 if per_channel else quantization.QuantType.QInt8,
             extra_options={"ActivationSymmetric": not per_channel},
         )
@@ -95,7 +97,10 @@ def with_onnxruntime(scheme: str) -> Quantiser:
 if __name__ == "__main__":
     tool, scheme, *paths = sys.argv[1:]
     peers = {"NNCF": with_nncf, "ONNX Runtime": with_onnxruntime}
-    quantiser = peers[tool](scheme) if tool in peers else with_edgeship(tool.replace("default", "solved"), scheme)
+    tool, seven_bits = tool.removesuffix(", 7 bits"), tool.endswith(", 7 bits")
+    quantiser = (
+        peers[tool](scheme, seven_bits) if tool in peers else with_edgeship(tool.replace("default", "solved"), scheme)
+    )
     start = time.perf_counter()
     quantiser(*map(Path, paths))
     seconds = time.perf_counter() - start

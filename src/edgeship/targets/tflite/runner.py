@@ -132,7 +132,11 @@ def _encode(values: Any, port: FileTensor) -> Any:
         np.rint(values, out=values)  # in place, as fresh memory would cost more than the arithmetic
         values += port["zero_point"]
         values.clip(limits.min, limits.max, out=values)
-    return np.ascontiguousarray(values.astype(port["dtype"]).transpose(port["axes"]))
+    values = values.astype(port["dtype"]).transpose(port["axes"])
+    if values.ndim and values.shape[-1] <= 4 and not values.flags.c_contiguous:
+        # NumPy copies along the last axis, so a picture is four times as quick a channel at a time.
+        values = np.stack(list(np.moveaxis(values, -1, 0)), -1)
+    return np.ascontiguousarray(values)
 
 
 def _decode(results: dict[str, Any], port: dict[str, Any]) -> Any:
