@@ -25,6 +25,8 @@ from edgeship.targets.toolchain.workspace import workspace
 from measure import peer
 from nine_models import Subject
 
+PER_CHANNEL_OPSET = 13
+
 
 class Reader(quantization.CalibrationDataReader):
     def __init__(self, name, frames):
@@ -64,13 +66,17 @@ def qualcomms(subject: Subject, frames: np.ndarray, activations: str = "QUInt8")
     if not file.exists():
         with workspace() as work:
             prepared, result = work.folder / "prepared.onnx", work.folder / "result.onnx"
-            given = prepared if qnn_preprocess_model(source, prepared) else shutil.copyfile(source, prepared)
+            model = onnx.load(source)
+            if model.opset_import[0].version < PER_CHANNEL_OPSET:
+                model = onnx.version_converter.convert_version(model, PER_CHANNEL_OPSET)
+            if not qnn_preprocess_model(model, prepared):
+                onnx.save(model, prepared)
             reader = Reader(session(source).get_inputs()[0].name, np.load(subject.calibration))
             types = {
                 "activation_type": quantization.QuantType[activations],
                 "weight_type": quantization.QuantType.QInt8,
             }
-            quantization.quantize(given, result, get_qnn_qdq_config(given, reader, per_channel=True, **types))
+            quantization.quantize(prepared, result, get_qnn_qdq_config(prepared, reader, per_channel=True, **types))
             shutil.move(result, file)
     options = runner.session_options(Qualcomm("qualcomm").provider_options())
     return outputs_of(onnxruntime.InferenceSession(file, options, enable_fallback=False), frames)

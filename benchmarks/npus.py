@@ -31,11 +31,12 @@ FRAMES = {
     "mobilenetv3_small": 100,
     "mobilenetv2": 16,
     "efficientnet_b0": 16,
+    "yolox_nano": 16,
     "resnet18": 8,
     "resnet50": 8,
     "deit_tiny": 8,
 }
-FEWEST = 4  # for the others, whose one frame gives tens of thousands of values
+FEWEST = 4  # for the others, where one frame gives tens of thousands of values
 HEADER = ["Model", "Frames", "MACs on the NPU", "Our QDQ model", "edgeship", "The vendor's recipe", "Ahead by"]
 
 

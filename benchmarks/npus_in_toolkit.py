@@ -13,9 +13,6 @@ def rockchips_recipe(soc):
     for index, frame in enumerate(frames):
         np.save(f"frame_{index}.npy", frame[None])
     Path("dataset.txt").write_text("".join(f"frame_{index}.npy\n" for index in range(len(frames))))
-    toolkit = tasks.new_toolkit()
-    toolkit.config(target_platform=soc)
-    tasks.succeed("load_onnx", toolkit.load_onnx("float.onnx"))
-    tasks.succeed("build", toolkit.build(do_quantization=True, dataset="dataset.txt"))
+    toolkit = tasks.build_with("float.onnx", False, "dataset.txt", target_platform=soc)
     tasks.succeed("init_runtime", toolkit.init_runtime())
     np.save("outputs.npy", [runner.infer(toolkit, [frame[None]])[0] for frame in np.load("scored.npy")])

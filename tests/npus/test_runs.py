@@ -2,9 +2,12 @@
 
 import json
 
+import numpy as np
 import pytest
 
 from edgeship.errors import UserError
+from edgeship.graph.ir.files import load
+from edgeship.graph.ir.qdq import activation_params
 from edgeship.graph.partition.constraints import Profile
 from edgeship.targets.qualcomm.target import Qualcomm
 from edgeship.targets.rockchip.target import Rockchip
@@ -42,6 +45,14 @@ def test_the_rknn_is_built_and_evaluated_on_the_simulator(tmp_path, pixels):
     assert (project / "out/bundle/model.rknn").read_bytes().startswith(b"RKNN")
     assert "kept our integer weights for all" in json.dumps(summary)
     assert json.loads((project / "out/bundle/manifest.json").read_text())["runtime"]["core_mask"] == 2
+
+
+def test_rockchips_compiler_keeps_the_scale_of_an_activation_around_zero(tmp_path):
+    target, case = Rockchip("rk3588", python=rockchip_python()), CASES["conv same"]
+    feed = {"x": np.linspace(-1.28, 1.27, case.feed["x"].size, dtype=np.float32).reshape(case.shape)}
+    job = build_of(case.float_model(), [feed], target.profile(), target.scheme(None), tmp_path)
+    assert next(filter(None, map(activation_params, load(job.quantized / "quantized.onnx").graph))).zero_point == 128
+    assert "kept our scales for all 2 activations" in target.build(job).findings[0]
 
 
 def built_unawares(target, name, folder):

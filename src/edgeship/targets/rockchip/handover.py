@@ -1,4 +1,4 @@
-"""Spelling a QDQ model as rknn-toolkit2 needs it. No edit changes what it computes."""
+"""Spelling a QDQ model as rknn-toolkit2 needs it. No edit changes what it computes, beyond where a value is clipped."""
 
 import math
 
@@ -11,7 +11,7 @@ from edgeship.graph.ir.edit import Builder, set_attributes, set_input
 from edgeship.graph.ir.inference import OPSET
 from edgeship.graph.ir.nodes import attribute, constant, label, operand
 from edgeship.graph.ir.operators import QDQ
-from edgeship.graph.ir.qdq import qdq_operands
+from edgeship.graph.ir.qdq import params_of, qdq_operands
 
 HIGHEST_OPSET, IR_VERSION = 19, 9
 
@@ -26,6 +26,8 @@ def hand_over(source: ir.Model) -> ir.Model:
             set_attributes(node, epsilon=attribute(node, "epsilon", 1e-5), stash_type=1)
         elif node.op_type == "DequantizeLinear":
             _shift_weights(node)
+        elif node.op_type == "QuantizeLinear":
+            _move_zero_point(node)
         elif node.op_type == "Cast":
             _dequantize_pixels(node)
     for node in graph:
@@ -44,6 +46,19 @@ def _shift_weights(node: ir.Node) -> None:
     if not operands.zero_point.any() and integers.min() > -128:
         set_input(node, 0, np.asarray(integers - np.int8(1)))
         set_input(node, 2, np.full(operands.scale.shape, -1, np.int8))
+
+
+def _move_zero_point(quantizer: ir.Node) -> None:
+    """The toolkit gives an activation another scale if its zero point is in the middle, so that moves down by 1.
+
+    The steps stay where they were. The range loses its lowest, and gains one at the top.
+    """
+    params, integers = params_of(quantizer), quantizer.outputs[0]
+    if not params or params.bits != 8 or params.signed().zero_point != 0 or integers.is_graph_output():
+        return
+    if all(reader.op_type == "DequantizeLinear" for reader in integers.consumers()):
+        for node in (quantizer, *integers.consumers()):
+            set_input(node, 2, np.array(params.zero_point - 1, params.dtype))
 
 
 def _dequantize_pixels(node: ir.Node) -> None:

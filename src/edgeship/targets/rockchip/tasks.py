@@ -43,14 +43,19 @@ def check() -> None:
 
 
 def build(soc: str, source: str, verbose: bool) -> Any:
+    """With no dataset, the toolkit takes the scales of the QDQ model."""
+    return build_with(source, verbose, None, target_platform=soc, optimization_level=OPTIMIZATION_LEVEL)
+
+
+def build_with(source: str, verbose: bool, dataset: str | None, **config: object) -> Any:
     """An optimising rule that raises is switched off, as the toolkit itself advises, and the build starts again."""
     disabled = [ENDLESS_RULE]
     while True:
         toolkit = new_toolkit(verbose)
-        toolkit.config(target_platform=soc, optimization_level=OPTIMIZATION_LEVEL, disable_rules=list(disabled))
+        toolkit.config(disable_rules=list(disabled), **config)
         succeed("load_onnx", toolkit.load_onnx(source))
         try:
-            succeed("build", toolkit.build(do_quantization=False))  # it takes the scales of the QDQ model
+            succeed("build", toolkit.build(do_quantization=dataset is not None, dataset=dataset))
         except ValueError:
             sys.stdout.flush()
             advised = set(ADVICE.findall(Path(LOG).read_text(errors="replace"))).difference(disabled)
