@@ -61,6 +61,18 @@ def test_amds_exp_never_gets_a_row_that_it_would_overrun(width, found, tmp_path)
     assert refusals(lambda net: net.op("Exp", net.x(1, 3, 5, width)), "amd", tmp_path) == found
 
 
+@pytest.mark.parametrize(("vendor", "axes"), [("khronos", 2), ("verisilicon", 4), ("amd", 4)])
+def test_only_the_standards_fully_connected_layer_has_weights_of_two_axes(vendor, axes, tmp_path):
+    generate(CASES["classifier"], tmp_path, vendor=vendor)
+    (source,) = tmp_path.rglob("annmodule.c*")
+    assert re.search(r"dims\[(\d)\].*\n.*\n.*vxFullyConnectedLayer", source.read_text())[1] == str(axes)
+
+
+def test_an_sdk_without_amds_layers_may_be_version_4(tmp_path):
+    with pytest.raises(UserError, match="version 4 has dropped"):
+        generate(CASES["conv"], tmp_path, vendor="amd", sdk=str(tmp_path))
+
+
 def test_a_quantised_model_is_told_that_there_is_no_int8():
     model = ir.from_onnx_text("""<ir_version: 10, opset_import: ["": 21]> g (float[2] x) => (float[2] y) <float s = {1}>
         { r = Relu(x) q = QuantizeLinear(r, s) y = DequantizeLinear(q, s) }""")

@@ -56,6 +56,11 @@ def test_what_a_dialect_cannot_express_is_refused(vendor, name, tmp_path):
     assert any(map(target.profile().refusal, model.graph))
 
 
+def test_amds_exp_of_any_width(tmp_path):
+    net = side_by_side({"in_fours": one("Exp", (1, 4, 3, 5)), "odd": one("Exp", (1, 3, 5, 7))})
+    assert max(map(np.max, simulated(net.model(), openvx.target("amd"), tmp_path).values())) < TOLERANCE
+
+
 @pytest.mark.parametrize("vendor", ["khronos", "amd"])
 def test_float16(vendor, tmp_path):
     names = ("conv", "conv_depthwise", "conv_relu6", "classifier", "concat_branches", "batch_norm", "reshape_inside")

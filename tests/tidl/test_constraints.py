@@ -3,10 +3,13 @@
 import pytest
 
 from edgeship.errors import UserError
+from edgeship.frontends.importer import import_model
+from edgeship.frontends.onnx.shapes import make_static
 from edgeship.graph.ir.edit import Builder
 from edgeship.targets.tidl.constraints import profile
 from edgeship.targets.tidl.socs import SOCS
 from edgeship.targets.tidl.target import Tidl
+from support import graphs
 from support.layers import Weights, conv, layer, pool
 
 EVERY = {(name, release) for name, soc in SOCS.items() for release in soc.releases}
@@ -168,3 +171,23 @@ def test_each_soc_defaults_to_its_newest_release():
 def test_an_unknown_soc_or_release_is_an_error(soc, release, hint):
     with pytest.raises(UserError, match=hint):
         Tidl(soc, release=release)
+
+
+@pytest.mark.parametrize(
+    ("body", "constants", "layers"),
+    [
+        ("y = Resize(x, , s)", {"s": [1.0, 1.0, 2.0, 2.0]}, {"Resize": 1}),
+        ("y = Gather<axis=3>(x, i)", {"i": [2, 3, 4]}, {"Slice": 1}),
+        (
+            """a = MaxPool<kernel_shape=[5,5], pads=[2,2,2,2]>(x) b = MaxPool<kernel_shape=[9,9], pads=[4,4,4,4]>(x)
+            c = MaxPool<kernel_shape=[13,13], pads=[6,6,6,6]>(x) y = Concat<axis=1>(x, a, b, c)""",
+            {},
+            {"MaxPool": 6, "Concat": 1},
+        ),
+    ],
+    ids=["round_prefer_floor", "a run of indices", "SPP"],
+)
+def test_a_rewrite_costs_no_more_layers_than_tidl_needs(tmp_path, body, constants, layers):
+    source = graphs.write(tmp_path, "(float[1,4,16,16] x) => (float[n,c,h,w] y)", body, **constants)
+    record = import_model(make_static(source), profile("am68a", "11_02")).record
+    assert record["layers_after"] == layers and not record["offload"]["refused"]

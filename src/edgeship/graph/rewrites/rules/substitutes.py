@@ -105,3 +105,16 @@ def resize_as_deconv(d: Draft, node: ir.Node) -> Result:
     if not all(np.array_equal(found[axis], np.eye(dims[axis]).repeat(strides[axis - 2], axis=0)) for axis in found):
         return None
     return d.op("ConvTranspose", d.x, np.multiply.outer(np.eye(dims[1]), np.ones(strides)), strides=strides)
+
+
+@rule("Exp", cost="four times the work, unless four divides the number of values", last_resort=True)
+def exp_in_rows_of_four(d: Draft, node: ir.Node) -> Result:
+    """Its values are laid out in rows of four, if need be as four copies of them."""
+    size = prod(shape(d.x))
+    if shape(d.x)[-1:] == (4,):
+        return None
+    if size % 4 == 0:
+        return d.finish(d.op("Exp", d.reshape(d.x, [1, 1, size // 4, 4])))
+    copies = d.concat([d.reshape(d.x, [1, 1, size, 1])] * 4, 1)
+    powers = d.op("Exp", d.reshape(copies, [1, 1, size, 4]))
+    return d.finish(d.slice(d.reshape(powers, [1, 4, size, 1]), 1, 0, 1))
