@@ -28,8 +28,8 @@ logger = logging.getLogger(__name__)
 
 REFERENCE_STEPS = 16  # at least, for a model with state
 BLANK = (
-    "Output '{}' is blank on the made-up frames that stay with the bundle. A run checks it on real frames, but "
-    "`rollback`, `deploy`, `promote` and `sync` would not notice a device that leaves it blank."
+    "Output '{}' is blank on the made-up frames that stay with the bundle. This project checks it on real frames, "
+    "but a rollback or a deployment from another would not notice a device that leaves it blank."
 )
 
 

@@ -9,6 +9,7 @@ from typing import cast
 from edgeship.devices import rollout
 from edgeship.devices.bundle import product_manifest
 from edgeship.devices.settings import DeviceSettings
+from edgeship.devices.speed_up import FloatModel
 from edgeship.errors import UserError
 from edgeship.pipeline.config import Config
 from edgeship.pipeline.folder import Files, place
@@ -18,6 +19,7 @@ from edgeship.pipeline.run import Run
 from edgeship.pipeline.store import Store
 from edgeship.results.bundle import COMPILE, MANIFEST, REAL_FRAMES
 from edgeship.results.device import Deployment
+from edgeship.results.quantization import QUANTIZATION
 from edgeship.stages.versus import Challenger, Guard
 
 log = logging.getLogger(__name__)
@@ -67,6 +69,7 @@ def deploy(runs: list[Run], store: Store, hold: bool = False) -> None:
             hold=hold,
             provenance=[] if first.trial else [provenance_of(run, store.project) for run in runs],
             real_frames={folder: run.entries["compile"].folder / REAL_FRAMES for folder, run in by_folder.items()},
+            floats={} if hold else {folder: model for folder, run in by_folder.items() if (model := _float_model(run))},
             guard=Guard({folder: _challenger(run, release / folder) for folder, run in by_folder.items()}),
         )
     results = list(map(_after, first.devices, results)) or results
@@ -88,6 +91,14 @@ def undo(runs: list[Run], store: Store) -> list[Deployment]:
 
 def _challenger(run: Run, bundle: Path) -> Challenger:
     return Challenger(bundle, MANIFEST.read(bundle), run.config, lambda: run.entries["frames"], run.outdone)
+
+
+def _float_model(run: Run) -> FloatModel | None:
+    """None if the bundle is in float itself, or its source came quantised."""
+    quantization, imported = QUANTIZATION.read(run.entries["quantize"].folder), run.entries["import"]
+    if quantization["scheme"] is None or quantization["method"] in ("prequantized", "partial"):
+        return None
+    return FloatModel(imported.folder / "float.onnx", imported.files["float.onnx"], run.config.target.profiler())
 
 
 def _after(earlier: Deployment, result: Deployment) -> Deployment:

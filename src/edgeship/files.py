@@ -1,8 +1,9 @@
-"""Hashing, and JSON that has the same bytes for the same data."""
+"""Hashing and linking files, and JSON that has the same bytes for the same data."""
 
 import hashlib
 import json
 import os
+import shutil
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -23,6 +24,13 @@ def folder_hashes(folder: Path, *, but: str, hash_of: Callable[[Path], str] = sh
     names = (f"{parent}/{name}" for parent, _, files in os.walk(folder) for name in files)
     paths = {name.removeprefix(top): Path(name) for name in sorted(names)}
     return {name: hash_of(path) for name, path in paths.items() if name != but and path.is_file()}
+
+
+def link_or_copy(source: Path | str, destination: Path | str) -> None:
+    try:
+        os.link(source, destination)
+    except OSError:  # another file system, or one without links
+        shutil.copyfile(source, destination)
 
 
 def read_json(path: Path) -> Any:

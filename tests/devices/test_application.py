@@ -73,7 +73,7 @@ deploy(Path({str(bundle(remote.folder, 2))!r}), {remote.settings!r}, project=Pat
 
 def test_a_check_that_was_cut_short_is_made_again(device):
     device.deploy(1)
-    assert not device.deploy(2, restart="kill -9 $PPID")["ok"] and live_gain(device.root) == 2
+    assert "cut short" in device.deploy(2, restart="kill -9 $PPID")["error"] and live_gain(device.root) == 2
     assert "current again" in device.deploy(2, restart=RESTART, health=NOT_TWO)["error"]
     assert live_gain(device.root) == 1 and started(device) == "21"
 

@@ -4,15 +4,14 @@ import contextlib
 import itertools
 import os
 import shutil
-import socket
 import subprocess
-import threading
 from pathlib import Path
 
 import pytest
 
 from edgeship.devices.agent.protocol import ConnectionLost
 from edgeship.devices.transport import connection
+from support.cable import cable
 from support.releases import bundle, held, live_gain
 from support.system import need, unavailable
 
@@ -107,7 +106,8 @@ def test_a_full_disk(remote, small_disk, tmp_path):
     survives(remote, failure, "No space left")
     with pytest.raises(OSError, match="No space"):
         filler.write_bytes(bytes(4 << 20))
-    assert remote.rollback()["ok"] and live_gain(remote.root) == 1
+    for gain in 1, 2:
+        assert remote.rollback()["ok"] and live_gain(remote.root) == gain
 
 
 @pytest.mark.slow
@@ -131,39 +131,6 @@ def test_the_agent_killed_before_each_change_it_makes(remote, tmp_path):
             break
     # Once the link is switched the new release is live, whether or not we hear of it.
     assert outcomes == sorted(outcomes) and outcomes.count((False, 1)) >= 14 and outcomes[-1] == (True, 2)
-
-
-@contextlib.contextmanager
-def cable(port, most=None):
-    """A relay to the server that can be cut, and cuts itself after `most` bytes. Yields its port and the scissors."""
-    ends = []
-
-    def cut():
-        for end in ends:
-            with contextlib.suppress(OSError):
-                end.shutdown(socket.SHUT_RDWR)
-
-    def carry(source, sink):
-        carried = 0
-        with contextlib.suppress(OSError):
-            while (data := source.recv(65536)) and (most is None or carried < most):
-                sink.sendall(data)
-                carried += len(data)
-        cut()
-
-    def relay():
-        with listener.accept()[0] as near, socket.create_connection(("127.0.0.1", port)) as far:
-            ends.extend([near, far])
-            back = threading.Thread(target=carry, args=(far, near), daemon=True)
-            back.start()
-            carry(near, far)
-            back.join()
-
-    with socket.create_server(("127.0.0.1", 0)) as listener:
-        thread = threading.Thread(target=relay, daemon=True)
-        thread.start()
-        yield {"port": listener.getsockname()[1], "ssh_options": [f"HostKeyAlias=[127.0.0.1]:{port}"]}, cut
-        thread.join()
 
 
 @pytest.mark.slow

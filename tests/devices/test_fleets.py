@@ -10,6 +10,7 @@ from edgeship.cli import releases as commands
 from edgeship.devices import copying, rollout
 from edgeship.devices import fleet as visiting
 from edgeship.devices.agent.errors import DeviceError
+from edgeship.devices.bundle import BundleFolder
 from edgeship.devices.settings import DeviceSettings
 from edgeship.errors import UserError
 from edgeship.pipeline.config import Config
@@ -70,6 +71,21 @@ def test_a_rollout_stops_when_too_many_fail(tmp_path, monkeypatch, boards, outco
     visiting.visit_in_waves(results, visit, settings, tmp_path)
     marks = {None: "+", "No route to host": "o", "Wrong outputs": "F"}
     assert "".join(marks.get(result["error"], "-") for result in results) == outcome
+
+
+@pytest.mark.slow
+def test_one_broken_board_holds_up_no_other_in_a_sync(tmp_path):
+    with fleet(tmp_path / "fleet", 3) as (settings, roots):
+        missed = {"release": BundleFolder(made := bundle(tmp_path, 1)).release, "at": 1.0, "hosts": settings.hosts}
+        rollout.deploy(made, replace(settings, hosts=["board2"]), project=tmp_path, activate=True, order=missed)
+        _, synced = copying.sync(replace(settings, health=f"test $PWD != {roots[0]}"), tmp_path)
+        assert [each["ok"] for each in synced] == [False, True] and live_gain(roots[1]) == 1
+        second = replace(settings, hosts=["board1"])
+        rollout.deploy(bundle(tmp_path, 2), second, project=tmp_path, activate=True)
+        [late] = rollout.deploy(
+            made, second, project=tmp_path, activate=True, order=missed
+        )  # a sync that was overtaken
+        assert "has gone live since" in late["error"] and live_gain(roots[1]) == 2
 
 
 def test_promotion_copies_a_release_as_it_is(device, tmp_path):

@@ -1,14 +1,17 @@
 """What a release may replace, releases of several models, and what a board learns of the frames."""
 
 import json
+import shutil
+from dataclasses import replace
 
 import numpy as np
 import pytest
 
-from edgeship.devices import rollout
+from edgeship.devices import copying, rollout
 from edgeship.devices.answers import live_answers
 from edgeship.devices.bundle import product_manifest
 from edgeship.devices.settings import DeviceSettings
+from edgeship.report import wording
 from edgeship.targets.base import Built
 from edgeship.targets.bundle import seal
 from support.project import Project, contents, small_model
@@ -83,6 +86,22 @@ def test_real_frames_are_checked_and_not_kept(device, tmp_path):
     assert "wrong outputs" in with_real(FAULT="outputs['scores'] = outputs['scores'].clip(max=50)")["error"]
     assert with_real()["top"][0][0][1] > 100
     assert not any(real[0]["x"].tobytes() in content for content in contents(device.root).values())
+
+
+def test_a_fault_that_only_real_frames_show_is_caught_by_every_command(device, tmp_path):
+    made, clips = bundle(tmp_path, 1), {"FAULT": "outputs['scores'] = outputs['scores'].clip(max=50)"}
+    seal(made, Multiplier(source=tmp_path / "runner.py"), Built({}), IO, FRAMES, [{"x": x["x"] + 100} for x in FRAMES])
+    faulty = replace(device.settings, env=clips)
+    blind = device.deploy(1, env=clips)
+    assert blind["ok"] and wording.made_up_only([blind])
+    given = {"project": tmp_path, "activate": True, "real_frames": {"": tmp_path / "real"}}
+    assert "wrong outputs" in rollout.deploy(made, faulty, **given)[0]["error"]  # and not the record of the last
+    shutil.rmtree(tmp_path / "real")  # as `gc` does
+    device.deploy(2)
+    [promoted] = copying.promote(blind["release"], device.settings, replace(faulty, root="other"), tmp_path)
+    for result in device.rollback(env=clips), device.deploy(1, env=clips), promoted:
+        assert "wrong outputs" in result["error"]
+    assert live_gain(device.root) == 2 and not wording.made_up_only([device.rollback()]) and live_gain(device.root) == 1
 
 
 @pytest.mark.slow

@@ -11,6 +11,7 @@ import pytest
 from edgeship.cli import releases as commands
 from edgeship.devices import rollout
 from edgeship.devices.agent.releases import store
+from edgeship.devices.agent.releases.disk import OwnDisk
 from edgeship.devices.settings import DeviceSettings
 from edgeship.errors import UserError
 from edgeship.pipeline.config import Config
@@ -73,7 +74,7 @@ def test_a_held_release_waits_for_the_switch_and_a_switch_can_be_undone(device, 
 
 def test_records_are_bounded(tmp_path, monkeypatch):
     monkeypatch.setattr(store, "MOST_RECORDS", 10)
-    place = store.ReleaseStore(tmp_path)
+    place = store.ReleaseStore(OwnDisk(), tmp_path)
     place.prepare()
     for number in range(30):
         place.keep_record(f"r{number:016x}", {})

@@ -7,6 +7,9 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from edgeship.devices import rollout
+from edgeship.devices.settings import DeviceSettings
+from edgeship.devices.transport import connection
 from edgeship.errors import UserError
 from edgeship.files import read_json
 from edgeship.frontends.importer import import_file
@@ -37,6 +40,11 @@ def test_a_run_with_an_sdk_is_deployed_and_its_bundle_is_the_same_anywhere(vendo
     target, first, second = openvx.target(vendor), Project(tmp_path / "first"), Project(tmp_path / "the second")
     first.run(*openvx.overrides(target))
     assert first.summary()["status"] == "deployed"
+    with pytest.MonkeyPatch.context() as patch:  # as on a board without Python: by the bundle's own program
+        patch.setattr(connection, "_with_python", connection._with_shell)
+        device = DeviceSettings("local", root="bare", env=target.environment())
+        [bare] = rollout.deploy(first / "out/bundle", device, project=first.folder, activate=True)
+    assert (bare["error"], bare["max_error"]) == (None, 0) and "python" not in bare
 
     (tmp_path / "moved").symlink_to(target.sdk)
     target.sdk = str(tmp_path / "moved")

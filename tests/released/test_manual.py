@@ -3,7 +3,9 @@
 import importlib
 import inspect
 import pkgutil
+import re
 import shlex
+import shutil
 import sys
 
 import numpy as np
@@ -11,6 +13,8 @@ import pytest
 import yaml
 
 from edgeship.cli.main import parser
+from support.c_programs import built
+from support.dropbear import bare_board, install
 from support.system import ROOT
 
 COMMANDS = """
@@ -106,6 +110,32 @@ def test_a_users_stage_metric_and_loading_code_work_with_a_new_build(project, ta
     project.sh(sys.executable, "-c", before + LOADING + after, HOME=str(project.folder))
     expected = np.load(project / "out/bundle/reference/output_0.npy")[0]
     np.testing.assert_array_equal(np.load(project / "answer.npy"), expected)
+
+
+@pytest.mark.slow
+def test_its_releases_on_a_board_without_python_list_roll_back_and_load(project, tmp_path):
+    project.run("quantize=minmax", "device=none", "out=new")
+    # The models of 0.1.0 saturate on x86 without VNNI, unless they get the setting that their runner.py gives them.
+    source, spinning = project / "new/bundle/c/runtime.c", '"session.intra_op.allow_spinning", "0"'
+    text = source.read_text().replace(spinning, '"session.x64quantprecision", "1"')
+    source.unlink()
+    source.write_text(text)
+    with bare_board(tmp_path / "bare") as board:
+        install(built(project / "new/bundle", tmp_path / "build") / "run_tensors", board.files)
+        home = board.files / "board"
+        shutil.copytree(project / "data/device", home / "edgeship", symlinks=True)
+        there = ["device=ssh", "device.host=board", f"device.ssh_config={board.config}"]
+        previous = re.search(r"(\S+) +previous", project.sh("edgeship", "releases", *there))[1]
+        assert f"{previous} is current" in project.sh("edgeship", "rollback", *there)
+        before = "import numpy; frame = numpy.load('out/bundle/reference/input_0.npy')[0]"
+        loaded = project.sh(
+            sys.executable, "-c", f"{before}{LOADING}print(release)", HOME=str(board.folder / "root/board")
+        )
+        assert previous in loaded
+        assert "the speed of float" in project.run("quantize=minmax", *there)
+        [device] = project.summary()["devices"]
+        assert device["replaced"] == previous and device["real_frames"] and "python" not in device
+        assert "used through its shell" in project.sh("edgeship", "doctor", *there)
 
 
 @pytest.mark.slow

@@ -7,9 +7,10 @@ from edgeship.devices import rollout
 from edgeship.devices.bundle import BundleFolder
 from edgeship.flows import approval
 from edgeship.pipeline.config import Config
+from edgeship.pipeline.origin import compiled_entry
 from edgeship.pipeline.store import Store
 from edgeship.report import terminal, wording
-from edgeship.results.bundle import Manifest
+from edgeship.results.bundle import REAL_FRAMES, Manifest
 from edgeship.results.device import Deployment
 from edgeship.results.evaluation import measured_what_ships
 from edgeship.stages.deploy import raise_failures
@@ -20,15 +21,22 @@ def deploy(bundle: Path, config: Config, as_json: bool) -> int:
     given = BundleFolder(bundle)
     given.check_hashes()  # even if the device has this release, and nothing would be uploaded
     approval.require(config.device, f"release {given.release}", Path.cwd())
-    guard = guard_for(bundle, config, Store(Path.cwd()))
-    results = rollout.deploy(bundle, config.device, project=Path.cwd(), activate=True, guard=guard)
+    store = Store(Path.cwd())
+    builds = {folder: compiled_entry(manifest, store) for folder, manifest in given.bundles.items()}
+    real = {folder: build.folder / REAL_FRAMES for folder, build in builds.items() if build}
+    guard = guard_for(bundle, config, store)
+    results = rollout.deploy(bundle, config.device, project=store.project, activate=True, real_frames=real, guard=guard)
     gates = " ".join(dict.fromkeys(map(_gate, given.bundles.values())))
     return _show(results, f"deployed: release {given.release} is current. {gates}", as_json)
 
 
 def _show(results: list[Deployment], success: str, as_json: bool) -> int:
     closing = [success] if all(result["ok"] for result in results) else []
-    report(results, "\n".join([terminal.columns(wording.device_facts(results)), *closing]), as_json)
+    report(
+        results,
+        "\n".join([terminal.columns(wording.device_facts(results)), *wording.made_up_only(results), *closing]),
+        as_json,
+    )
     raise_failures(results)
     return 0
 

@@ -66,11 +66,13 @@ def _devices(config: Config) -> Iterator[HealthCheck]:
     request = None if runtime is None else RuntimeRequest(target=target.name, runtime=runtime)
     for result in rollout.inspect(device, Path.cwd(), target.runner(), request):
         subject = f"device {result['host']}"
-        if "python" in result:
+        if "root" in result:
             machine = str(result["model"] or result["machine"])
             if result["emulated"]:
                 machine += " (emulated)"
-            yield HealthCheck(subject, f"{machine}, Python {result['python']}, {result['free_mb']:.0f} MB free")
+            means = f"Python {result['python']}" if "python" in result else "used through its shell"
+            free = "" if result["free_mb"] is None else f", {result['free_mb']} MB free"
+            yield HealthCheck(subject, f"{machine}, {means}{free}")
         if not result["ok"]:
             yield HealthCheck(subject, str(result["error"]), "fail")
         elif request is None:

@@ -2,7 +2,7 @@
 
 import hashlib
 import json
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from edgeship.devices.agent.errors import DeviceError
@@ -59,7 +59,11 @@ class BundleFolder:
 
     def chunks(self) -> Iterator[bytes]:
         """The bytes of every file, in the manifest's order."""
-        for name in self.sizes:
-            with (self.folder / name).open("rb") as file:
-                while chunk := file.read(CHUNK):
-                    yield chunk
+        return chunks_of(self.folder / name for name in self.sizes)
+
+
+def chunks_of(files: Iterable[Path]) -> Iterator[bytes]:
+    for path in files:
+        with path.open("rb") as file:
+            while chunk := file.read(CHUNK):
+                yield chunk

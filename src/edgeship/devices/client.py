@@ -4,18 +4,19 @@ import base64
 from pathlib import Path
 
 from edgeship.devices.agent.errors import DeviceError
-from edgeship.devices.agent.releases.files import damaged_files
+from edgeship.devices.agent.protocol import PIECE
+from edgeship.devices.agent.releases.disk import OwnDisk, damaged_files
 from edgeship.devices.agent.releases.manifest import parse_manifest, release_id
-from edgeship.devices.bundle import BundleFolder
+from edgeship.devices.bundle import BundleFolder, chunks_of
 from edgeship.devices.settings import DeviceSettings
-from edgeship.devices.transport.connection import Connection
-from edgeship.results.bundle import RuntimeRequest
-from edgeship.results.device import Order, Release, ReleaseContents, Verification
+from edgeship.devices.transport.connection import Conversation
+from edgeship.results.bundle import Manifest, RuntimeRequest
+from edgeship.results.device import FloatTiming, Order, Release, ReleaseContents, Verification
 from edgeship.results.provenance import Provenance
 
 
 class AgentClient:
-    def __init__(self, connection: Connection) -> None:
+    def __init__(self, connection: Conversation) -> None:
         self._ask = connection.ask
 
     def lock(self) -> None:
@@ -57,15 +58,17 @@ class AgentClient:
         def fetch(name: str) -> Path:
             (folder / name).parent.mkdir(parents=True, exist_ok=True)
             with (folder / name).open("wb") as file:
-                while piece := self._ask("read", release=release, name=name, start=file.tell()):
-                    file.write(base64.b64decode(piece))
+                written = PIECE
+                while written == PIECE:
+                    piece = self._ask("read", release=release, name=name, start=file.tell())
+                    written = file.write(base64.b64decode(piece))
             return folder / name
 
         raw = fetch("manifest.json").read_bytes()
         files = parse_manifest(raw)["files"] if release_id(raw) == release else {}
         for name in files:
             fetch(name)
-        if not files or damaged_files(folder, files):
+        if not files or damaged_files(OwnDisk(), folder, files):
             raise DeviceError("What arrived does not match the release's hashes.", transient=True)
 
     def recorded(self, release: str) -> Verification | None:
@@ -87,6 +90,20 @@ class AgentClient:
         """A model's outputs, or None if it does not run. Both they and the inputs are .npy files of stacked frames."""
         outputs = self._ask("answer", inputs.values(), release=release, model=model, sizes=_sizes(inputs))
         return outputs and {name: base64.b64decode(text) for name, text in outputs.items()}
+
+    def recorded_timing(self, key: str) -> FloatTiming | None:
+        return self._ask("recorded", release=key)
+
+    def time_float(self, key: str, manifest: Manifest, files: dict[str, Path], *, runtime_proven: bool) -> FloatTiming:
+        """Send a model with its runner.py and reference inputs, if it can run there, and record its time as `key`."""
+        sizes = {name: path.stat().st_size for name, path in files.items()}
+        runner = None if runtime_proven else files["runner.py"].read_text("utf-8")
+        refusal = self._ask("float_obstacle", key=key, size=sum(sizes.values()), runner=runner, manifest=manifest)
+        return refusal or self._ask("time_float", chunks_of(files.values()), key=key, manifest=manifest, sizes=sizes)
+
+    def layer_times(self, key: str, release: str, model: str, profiler: str) -> list[tuple[str, str, float]]:
+        """Each layer's operator, name and seconds, as recorded under `key` or else by this source. May be empty."""
+        return self._ask("layer_times", key=key, release=release, model=model, profiler=profiler)
 
     def hold(self, release: str) -> None:
         """Keep a release that has not been live, until the next switch or until another is held."""

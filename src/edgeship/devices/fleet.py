@@ -36,16 +36,22 @@ def unvisited_hosts(settings: DeviceSettings) -> list[HostResult]:
     ]
 
 
-def visit_in_waves(results: list[R], visit: Visit[R], settings: DeviceSettings, project: Path) -> None:
-    """Visit the first host that answers alone and, if that succeeded, the others a wave at a time."""
-    waiting = list(results)
-    while waiting:
-        canary = waiting.pop(0)
-        visit_all([canary], visit, settings, project)
-        if canary["ok"]:
+def visit_in_waves(
+    results: list[R], visit: Visit[R], settings: DeviceSettings, project: Path, *, canary: bool = True
+) -> None:
+    """Visit the first host that answers alone and, if that succeeded, the others a wave at a time.
+
+    A release that other boards have proven needs no `canary`, where one broken board would hold up the rest for ever.
+    Its first wave is then just large enough to stop a rollout again that had been stopped before.
+    """
+    waiting, size = list(results), settings.wave if canary else min(settings.wave, settings.max_failures + 1)
+    while canary and waiting:
+        first = waiting.pop(0)
+        visit_all([first], visit, settings, project)
+        if first["ok"]:
             break
-        if not canary["offline"]:
-            _leave_out(waiting, f"the canary {canary['host']} failed", canary["transient"])
+        if not first["offline"]:
+            _leave_out(waiting, f"the canary {first['host']} failed", first["transient"])
             return
     failed: list[R] = []
     while waiting:
@@ -53,7 +59,7 @@ def visit_in_waves(results: list[R], visit: Visit[R], settings: DeviceSettings, 
             reason = f"{len(failed)} board(s) failed, and device.max_failures is {settings.max_failures}"
             _leave_out(waiting, reason, all(result["transient"] for result in failed))
             return
-        wave, waiting = waiting[: settings.wave], waiting[settings.wave :]
+        wave, waiting, size = waiting[:size], waiting[size:], settings.wave
         visit_all(wave, visit, settings, project)
         failed += [result for result in wave if not result["ok"] and not result["offline"]]
 

@@ -7,8 +7,10 @@ from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from edgeship.devices import identity
+from edgeship.devices import identity, speed_up
+from edgeship.devices import real_frames as kept_frames
 from edgeship.devices.agent.errors import DeviceError
+from edgeship.devices.agent.protocol import ConnectionLost
 from edgeship.devices.bundle import BundleFolder
 from edgeship.devices.client import AgentClient
 from edgeship.devices.fleet import unvisited_hosts, visit_all, visit_in_waves
@@ -50,25 +52,31 @@ def deploy(
     real_frames: Mapping[str, Path] | None = None,
     guard: Guard | None = None,
     order: Order | None = None,
+    floats: Mapping[str, speed_up.FloatModel] | None = None,
 ) -> list[Deployment]:
     """Upload a bundle, or a product's bundles, verify it on each host and make it current there.
 
     Without `activate` the release is only tried: the device keeps its record, but not its files. With `hold` it
     goes through all but the switch, and its files stay for a later deployment. `real_frames` has, by each model's
-    folder, what `AgentClient.verify` takes. `order` is an earlier one that these hosts missed.
+    folder, what `AgentClient.verify` takes; by default, what the project has kept. `order` is an earlier one that
+    these hosts missed. The first host then times the `floats`, which are likewise by folder.
     """
     folder = BundleFolder(bundle)
     _refuse_unproven(folder)
     release = folder.release
     new = ReleaseContents(release=release, models=folder.models, provenance=list(provenance))
-    order = order or _order(release, settings)
-    meant = activate or hold
+    missed, order = order, order or _order(release, settings)
+    meant, untimed = activate or hold, dict(floats or {})
+    given = {model: frames for model, frames in (real_frames or {}).items() if frames.is_dir()}
+    real = _kept_frames(folder.models, project) | given
 
     def visit(device: AgentClient, result: Deployment) -> None:
         host = result["host"]
         device.lock()
+        if missed and (latest := device.order()) and latest["at"] > missed["at"]:
+            raise DeviceError(f"Release {latest['release']} has gone live since, and was left so.", transient=True)
         predecessor = _predecessor(device, new, settings) if meant and not settings.replace else None
-        recorded = _recorded(device, folder.models)
+        recorded = _recorded(device, folder.models, real)
         for model, figures in recorded.items():
             if figures and _over_budget(figures, settings):
                 log.info("%s: the recorded latency is over the budget, but the device may have been busy then", host)
@@ -79,7 +87,9 @@ def deploy(
             device.upload(folder)
             result["uploaded"] = True
             recorded = dict.fromkeys(recorded)
-        _verify(device, release, recorded, real_frames or {}, result)
+        _verify(device, release, recorded, real, result)
+        if settings.latency_budget_ms and not result["latency_ms"]:
+            raise DeviceError("The program there reports no times, so device.latency_budget_ms cannot be checked.")
         if complaint := _over_budget(result, settings):
             raise DeviceError(f"{complaint} Use a smaller model or input, or raise device.latency_budget_ms.")
         if predecessor and guard:
@@ -91,9 +101,13 @@ def deploy(
             _note_activation(result, device.activate(order, settings, new["provenance"], prune=True))
         else:
             log.info("%s: release %s was only tried, so the current release stays", host, release)
+        _compare_with_floats(device, folder, untimed, result)
 
     results = [_not_deployed(host, release) for host in unvisited_hosts(settings)]
-    visit_in_waves(results, visit, settings, project)
+    for model in folder.models if meant else ():
+        if frames := real.get(model["folder"]):
+            kept_frames.keep(project, model["bundle"], frames)
+    visit_in_waves(results, visit, settings, project, canary=not missed)
     return results
 
 
@@ -114,7 +128,8 @@ def rollback(settings: DeviceSettings, project: Path) -> list[Deployment]:
                 f"Release {wanted} is {'damaged' if entry else 'not'} on the device. "
                 "Choose another from `edgeship releases` with device.rollback_to, or deploy it again."
             )
-        _verify(device, wanted, _recorded(device, entry["models"]), {}, result)
+        real = _kept_frames(entry["models"], project)
+        _verify(device, wanted, _recorded(device, entry["models"], real), real, result)
         _note_activation(result, device.activate(order, settings, [], prune=False))
 
     results = [_not_deployed(host, settings.rollback_to) for host in unvisited_hosts(settings)]
@@ -242,8 +257,30 @@ def _run(device: AgentClient, release: str, model: HeldModel, frames: Iterable["
     return answers(device, release, model, frames)
 
 
-def _recorded(device: AgentClient, models: list[HeldModel]) -> Recorded:
-    return {model["folder"]: device.recorded(model["bundle"]) for model in models}
+def _compare_with_floats(
+    device: AgentClient, bundle: BundleFolder, untimed: dict[str, speed_up.FloatModel], result: Deployment
+) -> None:
+    """The deployment is over by now, so nothing here can fail it."""
+    try:
+        for model in bundle.models:
+            source = untimed.pop(model["folder"], None)
+            if source and (found := speed_up.measure(device, bundle, model, source, result)):
+                (result["models"][model["folder"]] if "models" in result else result)["speed_up"] = found
+    except (DeviceError, ConnectionLost) as error:
+        log.warning("%s: the float model could not be timed. %s", result["host"], error)
+
+
+def _kept_frames(models: list[HeldModel], project: Path) -> dict[str, Path]:
+    return {model["folder"]: frames for model in models if (frames := kept_frames.find(project, model["bundle"]))}
+
+
+def _recorded(device: AgentClient, models: list[HeldModel], real: Mapping[str, Path]) -> Recorded:
+    """A verification on made-up frames alone does not stand for one that has real frames as well."""
+    recorded = {model["folder"]: device.recorded(model["bundle"]) for model in models}
+    return {
+        model: found if found and (found.get("real_frames") or model not in real) else None
+        for model, found in recorded.items()
+    }
 
 
 def _verify(

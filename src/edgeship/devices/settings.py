@@ -2,6 +2,7 @@
 
 import os
 import re
+import shlex
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import get_args
@@ -26,6 +27,7 @@ class DeviceSettings:
     ssh_config: str | None = field(default=None, metadata={"path": True, "code": True})
     ssh_options: list[str] = field(default_factory=list, metadata={"code": True})  # each as for `ssh -o`
     python: str | None = field(default=None, metadata={"code": True})  # python3, or our own interpreter if local
+    program: str | None = field(default=None, metadata={"code": True})  # runs the model there, in place of Python
     env: dict[str, str] = field(default_factory=dict, metadata={"code": True})  # variables for the runtime
     approval: bool = field(default=False, metadata={"code": True})  # going live waits for a person, in Prefect
     replace: bool = False  # go live over a different model, or over one that is clearly better
@@ -52,6 +54,8 @@ class DeviceSettings:
                     f"{name!r} is not a host or user name",
                     "Give a name as `ssh` takes it, such as root@board.local; for several, device.hosts=[a,b].",
                 )
+        if self.program and self.python:
+            raise UserError("Both device.program and device.python are set", "Set only one of them.")
         for name in self.env:
             if not re.fullmatch(r"[A-Za-z_][A-Za-z0-9_]*", name):
                 raise UserError(f"device.env has {name!r}, which is no variable's name", "Use letters, digits and _.")
@@ -81,3 +85,8 @@ class DeviceSettings:
     def addresses(self) -> list[str]:
         """The hosts that the user named, each once."""
         return [self.host] if self.host else list(dict.fromkeys(self.hosts))
+
+
+def program_path(name: str) -> str:
+    """A program on a device as one word for its shell, which expands nothing but a leading ~/."""
+    return "~/" + shlex.quote(name[2:]) if name.startswith("~/") else shlex.quote(name)

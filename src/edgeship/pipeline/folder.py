@@ -11,8 +11,7 @@ from pathlib import Path
 from typing import cast
 
 from edgeship.errors import UserError
-from edgeship.files import sha256, write_json
-from edgeship.pipeline.store import link_or_copy
+from edgeship.files import link_or_copy, sha256, write_json
 from edgeship.results.bundle import MANIFEST
 from edgeship.results.record import RecordFile
 from edgeship.results.summary import FORMAT, SUMMARY, AnySummary, FolderFields, Summary

@@ -88,13 +88,6 @@ def open_entry(folder: Path, hash_of: Callable[[Path], str] = sha256) -> Entry |
         return None
 
 
-def link_or_copy(source: Path | str, destination: Path | str) -> None:
-    try:
-        os.link(source, destination)
-    except OSError:  # another file system, or one without links
-        shutil.copyfile(source, destination)
-
-
 class Store:
     def __init__(self, project: Path) -> None:
         self.project = project

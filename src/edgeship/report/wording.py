@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import Literal
 
 from edgeship.results.bundle import Estimate
-from edgeship.results.device import Deployment
+from edgeship.results.device import Deployment, SpeedUp
 from edgeship.results.evaluation import (
     OUR_METRICS,
     EvaluationOutcome,
@@ -17,6 +17,7 @@ from edgeship.results.evaluation import (
 from edgeship.results.summary import FolderFields, Summary
 
 NAMED = 5  # 16-bit layers; the report lists them all
+OPERATORS_NAMED = 3
 Fact = tuple[str, str]  # a heading and its text
 
 
@@ -121,7 +122,16 @@ def estimated(estimate: Estimate) -> str:
 
 
 def device_facts(devices: Sequence[Deployment]) -> list[Fact]:
-    return [("Device", f"{device['host']}: {_timing(device)}") for device in devices]
+    rows = [("Device", f"{device['host']}: {_timing(device)}") for device in devices]
+    return rows + [("Speed", _speed(device["speed_up"], device["host"])) for device in devices if "speed_up" in device]
+
+
+def made_up_only(devices: Sequence[Deployment]) -> list[str]:
+    """A sentence if a release went live without having been shown real frames."""
+    figures = [each for device in devices if device["ok"] for each in device.get("models", {"": device}).values()]
+    if all(each.get("real_frames") for each in figures):
+        return []
+    return ["It was verified on the bundle's own frames alone: this project does not hold its real ones."]
 
 
 def what_ran(evaluation: EvaluationOutcome) -> str:
@@ -172,13 +182,29 @@ def _refused(summary: Summary) -> int:
 
 def _timing(device: Deployment) -> str:
     latency = device["latency_ms"]
-    if not device["ok"] or latency is None:
+    if not device["ok"]:
         return "failed"
+    if latency is None:
+        return "verified; its program reports no times"
     emulated = " (emulated: not a board's time)" if device["emulated"] else ""
-    timing = f"{latency['median']:.2f} ms median, {latency['p95']:.2f} ms p95{emulated}, {device['peak_mb']:.0f} MB"
+    timing = f"{latency['median']:.2f} ms median, {latency['p95']:.2f} ms p95{emulated}"
+    if device["peak_mb"] is not None:
+        timing += f", {device['peak_mb']:.0f} MB"
     if share := device.get("delegated"):
         return f"{timing}; the delegate took {share['taken']} of {count(share['of'], 'operator')}"
     return timing
+
+
+def _speed(found: SpeedUp, host: str) -> str:
+    if found["times"] is None:
+        return f"not compared with float on {host}: {found['obstacle']}"
+    against = f"{found['times']:.2f} times the speed of float ({found['float_ms']:.2f} ms on ONNX Runtime, on {host})"
+    if found["times"] >= 1:
+        return against
+    form = "{share:.0%} in {layers} {operator} (the slowest is '{slowest_layer}')"
+    kinds = ", ".join(form.format(**kind) for kind in found["slowest"][:OPERATORS_NAMED])
+    where = f"Its time: {kinds}" if kinds else "The layers' own times cannot be measured there"
+    return f"int8 is slower: {against}. {where}"
 
 
 def _measure(name: str, value: float) -> str:

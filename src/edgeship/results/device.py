@@ -29,9 +29,9 @@ class HostResult(TypedDict):
     emulated: bool | None  # None where there is no telling
     model: NotRequired[str | None]  # the board's name in its device tree
     system: NotRequired[str]
-    python: NotRequired[str]
+    python: NotRequired[str]  # its version, unless the device is used through its shell
     root: NotRequired[str]
-    free_mb: NotRequired[int]
+    free_mb: NotRequired[int | None]
 
 
 class DelegatedShare(TypedDict):
@@ -41,13 +41,43 @@ class DelegatedShare(TypedDict):
     of: int
 
 
+class OperatorTime(TypedDict):
+    """What the layers of one kind take of an inference."""
+
+    operator: str  # as the runtime calls it
+    layers: int
+    share: float
+    slowest_layer: str
+
+
+class SpeedUp(TypedDict):
+    """What ships against the float model on ONNX Runtime's CPU provider, on one device."""
+
+    times: float | None  # the float model's median latency over ours
+    float_ms: float | None
+    obstacle: str | None  # why those are None
+    slowest: list[OperatorTime]  # only if ours is slower, and its runtime can tell
+
+
+class FloatTiming(TypedDict):
+    """The float model's latency on a device, or else why it does not run there."""
+
+    latency_ms: Latency | None
+    obstacle: str | None
+
+
 class Verification(TypedDict):
-    """What running a bundle's reference frames on a device found. The figures are None until it has passed."""
+    """What running a bundle's reference frames on a device found. The figures are None until it has passed.
+
+    A program that runs the model in place of Python need not report its time or its memory.
+    """
 
     latency_ms: Latency | None
     peak_mb: float | None
     max_error: float | None  # the largest distance from the reference outputs
     top: list[list[Score]]  # the five highest scores of each reference frame, the highest first
+    real_frames: NotRequired[bool]  # whether the user's own were run, besides the made-up ones
+    speed_up: NotRequired[SpeedUp]  # of a run that quantised, on the first of its hosts
     runs: NotRequired[int]  # how many inferences were timed
     versions: NotRequired[dict[str, str]]  # of the runtime's Python packages
     delegated: NotRequired[DelegatedShare | None]  # None if the runner loaded no delegate

@@ -135,6 +135,11 @@ class Target:
         """Writes the task's decoder for a runtime that does not read ONNX, and returns the file's name."""
         return None
 
+    def profiler(self) -> Path | None:
+        """A file whose `layer_times` says on a device where a bundle's time goes: profiler.py beside the runner."""
+        file = self.runner().with_name("profiler.py")
+        return file if file.is_file() else None
+
     def shipped_files(self) -> tuple[Path, ...]:
         """Files or folders of code that the target copies or runs by path, which no import reveals to the cache key.
 

@@ -9,37 +9,29 @@ import re
 import resource
 import sys
 from pathlib import Path
-from typing import Any
+from typing import Any, Callable
 
 # Prefixes of the variables that affect any runtime, and of those that differ from one login or shell to the next.
 SYSTEM_VARIABLES = ("LD_", "DYLD_", "OMP_", "QEMU_")
 LOGIN_VARIABLES = ("SSH_", "XDG_SESSION_", "PWD", "OLDPWD", "SHLVL", "_")
 
 
-def describe(root: Path) -> dict[str, Any]:
-    """The fields of a `HostResult` that say what this machine is."""
-    system = os.uname()
+def describe(machine: str, system: str, text_of: Callable[[str], str]) -> dict[str, Any]:
+    """The fields of a `HostResult` that say what a machine is. `text_of` reads its files, as `read` does ours."""
+    # User-mode QEMU fakes uname, but not the kernel's own account.
+    kernel = text_of("/proc/sys/kernel/arch")
     return {
-        "machine": system.machine,
-        "emulated": _emulated(system.machine),
-        "model": _read("/proc/device-tree/model") or None,
-        "system": f"{system.sysname} {system.release}",
-        "python": sys.version.split()[0],
-        "root": str(root),
-        "free_mb": free_bytes(root) // 10**6,
+        "machine": machine,
+        "emulated": kernel.endswith(("86", "86_64")) != machine.endswith(("86", "86_64")) if kernel else None,
+        "model": text_of("/proc/device-tree/model") or None,
+        "system": system,
     }
-
-
-def free_bytes(folder: Path) -> int:
-    existing = next(path for path in (folder, *folder.parents) if path.exists())
-    disk = os.statvfs(existing)
-    return disk.f_bavail * disk.f_frsize
 
 
 def loaded_files() -> list[str]:
     """The modules and shared libraries in use: after an inference, they are the runtime."""
     modules = [getattr(module, "__dict__", {}).get("__file__") for module in list(sys.modules.values())]
-    maps = "\n".join(_read(f"/proc/{pid}/maps") for pid in ["self", *_process_group()])
+    maps = "\n".join(read(f"/proc/{pid}/maps") for pid in ["self", *_process_group()])
     libraries = [line.split(None, 5)[-1] for line in maps.splitlines() if ".so" in line]
     return sorted({path for path in modules + libraries if isinstance(path, str)})
 
@@ -61,7 +53,7 @@ def loaded_versions() -> dict[str, str]:
 def peak_bytes() -> int:
     """The peak resident memory of this process, plus that of the others in its group."""
     own = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
-    statuses = "\n".join(_read(f"/proc/{pid}/status") for pid in _process_group())
+    statuses = "\n".join(read(f"/proc/{pid}/status") for pid in _process_group())
     return own + 1024 * sum(map(int, re.findall(r"^VmHWM:\s*(\d+)", statuses, re.MULTILINE)))
 
 
@@ -72,7 +64,7 @@ def fingerprint(files: list[str], variables: list[str] | None) -> str:
     """
     state = [
         tuple(os.uname()),
-        _read("/proc/sys/kernel/random/boot_id"),
+        read("/proc/sys/kernel/random/boot_id"),
         sys.version,
         sorted(_runtime_environment(variables).items()),
         [_stamp(path) for path in [*sys.path, *files]],
@@ -106,13 +98,7 @@ def _stamp(path: str) -> tuple[object, ...]:
     return path, status.st_size, status.st_mtime_ns, status.st_ctime_ns
 
 
-def _emulated(machine: str) -> bool | None:
-    """User-mode QEMU fakes uname, but not the kernel's own account. None where there is no telling."""
-    kernel = _read("/proc/sys/kernel/arch")
-    return kernel.endswith(("86", "86_64")) != machine.endswith(("86", "86_64")) if kernel else None
-
-
-def _read(path: str) -> str:
+def read(path: str) -> str:
     try:
         return Path(path).read_text(errors="replace").strip("\0\n")
     except OSError:

@@ -9,7 +9,8 @@ from typing import Any
 
 MARK = b"@edgeship "  # sets our lines apart from whatever a login script prints
 CHUNK = 1 << 20
-LONGEST_LINE = 128 << 20
+PIECE = 4 << 20  # of a file that the host fetches
+LONGEST_ANSWER = 512 << 20
 
 
 class ConnectionLost(Exception):
@@ -36,7 +37,7 @@ class MessageStream:
     def receive(self) -> dict[str, Any]:
         """Read the next message, and skip any other line before it."""
         while True:
-            _, mark, text = self._line().partition(MARK)
+            _, mark, text = self.read_until(b"\n").partition(MARK)
             if mark:
                 try:
                     return json.loads(text)
@@ -46,7 +47,9 @@ class MessageStream:
     def write(self, data: bytes) -> None:
         rest = memoryview(data)
         while rest:
-            self._wait(self.sink, select.POLLOUT)
+            # The other end may answer as it reads, and would stop reading if nobody listened.
+            while self.sink not in self._wait({self.sink: select.POLLOUT, self.source: select.POLLIN}):
+                self._buffer_more()
             try:
                 rest = rest[os.write(self.sink, rest) :]
             except ConnectionError:
@@ -60,17 +63,21 @@ class MessageStream:
         del self._buffer[:most]
         return data
 
-    def _line(self) -> bytes:
+    def read_until(self, mark: bytes) -> bytes:
+        """Read past the next mark, and return what came before it."""
         searched = 0
-        while (end := self._buffer.find(b"\n", searched)) < 0:
-            searched = len(self._buffer)
-            if searched > LONGEST_LINE:
-                raise ConnectionLost
-            self._buffer += self._fetch(CHUNK)
-        return self.read(end + 1)
+        while (end := self._buffer.find(mark, searched)) < 0:
+            searched = max(0, len(self._buffer) - len(mark))
+            self._buffer_more()
+        return self.read(end + len(mark))[:end]
+
+    def _buffer_more(self) -> None:
+        if len(self._buffer) > LONGEST_ANSWER:
+            raise ConnectionLost
+        self._buffer += self._fetch(CHUNK)
 
     def _fetch(self, most: int) -> bytes:
-        self._wait(self.source, select.POLLIN)
+        self._wait({self.source: select.POLLIN})
         try:
             data = os.read(self.source, most)
         except ConnectionError:
@@ -79,8 +86,11 @@ class MessageStream:
             raise ConnectionLost
         return data
 
-    def _wait(self, descriptor: int, event: int) -> None:
+    def _wait(self, events: dict[int, int]) -> list[int]:
+        """The descriptors that are ready."""
         poller = select.poll()
-        poller.register(descriptor, event)
-        if not poller.poll(self.timeout * 1000):
-            raise ConnectionTimedOut
+        for descriptor, event in events.items():
+            poller.register(descriptor, event)
+        if ready := poller.poll(self.timeout * 1000):
+            return [descriptor for descriptor, _ in ready]
+        raise ConnectionTimedOut

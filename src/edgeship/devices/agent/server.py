@@ -1,17 +1,35 @@
-"""The agent's main loop: it answers the host's requests, until one fails or the host hangs up."""
+"""The agent's main loop on a device with Python: it answers the host's requests, until one fails or the host goes."""
 
 from __future__ import annotations
 
 import contextlib
-import errno
+import hashlib
 import os
-from typing import Any
+import time
+from pathlib import Path
 
 from edgeship.devices.agent.errors import DeviceError
+from edgeship.devices.agent.executors.in_python import InPython
 from edgeship.devices.agent.protocol import ConnectionLost, MessageStream
+from edgeship.devices.agent.releases.disk import OwnDisk
+from edgeship.devices.agent.releases.store import ReleaseStore
 from edgeship.devices.agent.steps import Agent
 
 HOST_TIMEOUT = 60.0  # after a pulled cable nothing else would make us give up the lock
+
+
+class RemoteHost:
+    def __init__(self, stream: MessageStream) -> None:
+        self.stream = stream
+        self.last_heartbeat = time.monotonic()
+
+    def attached(self, most: int) -> bytes:
+        return self.stream.read(most)
+
+    def heartbeat(self) -> None:
+        if time.monotonic() - self.last_heartbeat > 0.5:
+            self.stream.send({"busy": True})
+            self.last_heartbeat = time.monotonic()
 
 
 def serve(version: str) -> None:
@@ -19,26 +37,23 @@ def serve(version: str) -> None:
     stream = MessageStream(os.dup(0), os.dup(1), HOST_TIMEOUT)
     with contextlib.suppress(ConnectionLost, KeyboardInterrupt):
         stream.send({"value": "ready"})
-        agent = Agent(stream, version, **stream.receive())
+        agent = _agent(stream, version, **stream.receive())
         stream.timeout = min(HOST_TIMEOUT, agent.time_limit)
-        try:
-            while "error" not in (reply := _answer(agent, stream.receive())):
-                stream.send(reply)
-            stream.send(reply)
-        finally:
-            if agent.prepared:
-                with contextlib.suppress(OSError, DeviceError):
-                    agent.store.prune()
+        with contextlib.closing(agent):
+            try:
+                while True:
+                    stream.send({"value": agent.perform(**stream.receive())})
+            except DeviceError as refusal:
+                stream.send({"error": str(refusal), "transient": refusal.transient})
 
 
-def _answer(agent: Agent, request: dict[str, Any]) -> dict[str, Any]:
-    try:
-        step = getattr(agent, request.pop("step"))
-        return {"value": step(**request)}
-    except DeviceError as refusal:
-        return {"error": str(refusal), "transient": refusal.transient}
-    except OSError as error:
-        remedy = "Free some space there" if error.errno in (errno.ENOSPC, errno.EDQUOT) else "Mend that"
-        where = error.filename or agent.store.root
-        text = f"The device cannot use {where}: {error.strerror}. {remedy}, or choose another device.root."
-        return {"error": text, "transient": False}
+def _agent(stream: MessageStream, version: str, root: str, time_limit: float, env: dict[str, str]) -> Agent:
+    host = RemoteHost(stream)
+    disk = OwnDisk(host.heartbeat)
+
+    def private() -> list[int]:
+        return [stream.source, stream.sink, *([] if disk.lock is None else [disk.lock])]
+
+    version = hashlib.sha256(ascii([version, sorted(env.items())]).encode()).hexdigest()
+    executor = InPython(version, time_limit, host.heartbeat, private)
+    return Agent(host, ReleaseStore(disk, Path.home() / root), executor, time_limit)

@@ -3,46 +3,72 @@
 from __future__ import annotations
 
 import base64
-import hashlib
+import contextlib
+import errno
+import os
+import re
 import time
-from pathlib import Path
-from typing import TYPE_CHECKING, Any, Callable, Iterator, TypeVar
+from pathlib import PurePath
+from typing import TYPE_CHECKING, Any, Iterator, Protocol
 
 from edgeship.devices.agent.errors import DeviceError
-from edgeship.devices.agent.machine import describe, fingerprint, free_bytes
-from edgeship.devices.agent.protocol import MessageStream
-from edgeship.devices.agent.releases.files import damaged_files, write_durably
+from edgeship.devices.agent.protocol import PIECE
+from edgeship.devices.agent.releases.disk import damaged_files
 from edgeship.devices.agent.releases.manifest import bundles_in, parse_manifest, release_id
 from edgeship.devices.agent.releases.store import ReleaseStore
 
 if TYPE_CHECKING:
+    from edgeship.devices.agent.executors import Executor, Record
     from edgeship.results.bundle import Manifest, RuntimeRequest
-    from edgeship.results.device import Order, Release, ReleaseContents, Verification
+    from edgeship.results.device import FloatTiming, Order, Release, ReleaseContents, Verification
     from edgeship.results.provenance import Provenance
 
-T = TypeVar("T")
 SPARE_BYTES = 1 << 20
-PIECE = 4 << 20
+FLOAT_ROOM = 4  # times its size, in memory and on the disk: it is only timed, and must not crowd out the application
+
+
+class Host(Protocol):
+    """Whoever asks for the steps."""
+
+    def attached(self, most: int) -> bytes:
+        """At least one of the bytes that follow the request, and no more than `most`."""
+
+    def heartbeat(self) -> None:
+        """Tell the host that we are alive. If it is not, this raises ConnectionLost."""
 
 
 class Agent:
-    """Each public method is a step. Its arguments and its result travel as JSON."""
+    """Each public method after `close` is a step. Its arguments and its result can travel as JSON."""
 
-    def __init__(self, stream: MessageStream, version: str, root: str, time_limit: float, env: dict[str, str]) -> None:
-        self.stream = stream
-        self.version = hashlib.sha256(ascii([version, sorted(env.items())]).encode()).hexdigest()
+    def __init__(self, host: Host, store: ReleaseStore, executor: Executor, time_limit: float) -> None:
+        self.host = host
+        self.store = store
+        self.disk = store.disk
+        self.executor = executor
         self.time_limit = time_limit
-        self.store = ReleaseStore(Path.home() / root)
         self.prepared = False
-        self.last_heartbeat = time.monotonic()
+
+    def perform(self, step: str, **arguments: Any) -> Any:
+        try:
+            return getattr(self, step)(**arguments)
+        except OSError as error:
+            remedy = "Free some space there" if error.errno in (errno.ENOSPC, errno.EDQUOT) else "Mend that"
+            where = error.filename or self.store.root
+            raise DeviceError(
+                f"The device cannot use {where}: {error.strerror}. {remedy}, or choose another device.root."
+            ) from None
+
+    def close(self) -> None:
+        if self.prepared:
+            with contextlib.suppress(OSError, DeviceError):
+                self.store.prune()
 
     def describe(self) -> dict[str, Any]:
-        return describe(self.store.root)
+        free = self.disk.free_bytes(self.store.root)
+        return {**self.executor.describe(), "root": str(self.store.root), "free_mb": free and free // 10**6}
 
     def problems(self, runner: str | None, manifest: RuntimeRequest | None) -> list[str]:
-        from edgeship.devices.agent.executors.python_runner import problems
-
-        return self._in_child(lambda: problems(runner, manifest))
+        return self.executor.problems(runner, manifest)
 
     def releases(self) -> list[Release]:
         return self.store.listing()
@@ -55,10 +81,8 @@ class Agent:
         return self.store.order()
 
     def read(self, release: str, name: str, start: int) -> str:
-        """A piece of one of a release's files, in Base64. It is empty at the end."""
-        with (self.store.releases / release / name).open("rb") as file:
-            file.seek(start)
-            return base64.b64encode(file.read(PIECE)).decode()
+        """A piece of one of a release's files, in Base64. The last is shorter than PIECE."""
+        return base64.b64encode(self.disk.read(self.store.releases / release / name, start, PIECE) or b"").decode()
 
     def lock(self) -> None:
         self.store.history()  # refuses a folder that is somebody else's before anything is written to it
@@ -68,25 +92,22 @@ class Agent:
                 raise DeviceError(
                     "Another deployment is still using the device. Try again when it ends.", transient=True
                 )
-            self._heartbeat()
-            time.sleep(0.02)
+            self.host.heartbeat()
+            time.sleep(0.02 + os.urandom(1)[0] / 1000)  # two that gave way to each other must not meet again
         self.store.prepare()
         self.prepared = True
 
     def intact(self, release: str) -> bool:
         return self.store.intact(release)
 
-    def recorded(self, release: str) -> Verification | None:
-        """What an earlier verification found, if nothing that it depended on has changed."""
+    def recorded(self, release: str) -> Any:
+        """What an earlier verification or timing found, if nothing that it depended on has changed."""
         record = self.store.record(release)
-        if record is None or record.get("agent") != self.version:
-            return None
-        state = fingerprint(record["runtime_files"], record["runtime_variables"])
-        return record["found"] if state == record["state"] else None
+        return record["found"] if self.executor.still_holds(record) else None
 
     def check_space(self, size: int) -> None:
-        free = free_bytes(self.store.root)
-        if free < size + SPARE_BYTES:
+        free = self.disk.free_bytes(self.store.root)
+        if free is not None and free < size + SPARE_BYTES:
             raise DeviceError(
                 f"The release needs {(size + SPARE_BYTES) / 1e6:.1f} MB, and {self.store.root} has {free / 1e6:.1f} MB "
                 "free. Free some space there, or choose another device.root."
@@ -94,12 +115,12 @@ class Agent:
 
     def upload(self, text: str, sizes: dict[str, int]) -> None:
         """Receive a release. `text` is its manifest, and the files follow the request in the manifest's order."""
-        raw = text.encode()
+        raw, incoming = text.encode(), self.store.incoming
         files = parse_manifest(raw)["files"]
         for name in files:
-            write_durably(self.store.incoming / name, self._chunks(sizes[name]))
-        write_durably(self.store.incoming / "manifest.json", [raw])
-        if wrong := damaged_files(self.store.incoming, files):
+            self.disk.write(incoming / name, sizes[name], self._chunks(sizes[name]))
+        self.disk.write(incoming / "manifest.json", len(raw), [raw])
+        if wrong := damaged_files(self.disk, incoming, files):
             raise DeviceError(
                 f"The upload is corrupt: {wrong[0]!r} does not match its hash on the device. "
                 "Deploy again; if it recurs, check the device's storage.",
@@ -114,28 +135,49 @@ class Agent:
 
     def verify(self, release: str, model: str, runtime_checked: bool, sizes: dict[str, int]) -> Verification:
         """Verify one model of a release. Real frames and their outputs may follow the request, as files of `sizes`."""
-        from edgeship.devices.agent.executors.python_runner import verify
-
         real = self._in_memory(sizes)
         folder, bundle, manifest = self._bundle(release, model)
         self.store.drop_record(bundle)
         if not runtime_checked:
-            self.check_runtime((folder / "runner.py").read_text("utf-8"), manifest)
-        record = self._in_child(lambda: verify(folder, manifest, real))
-        state = fingerprint(record["runtime_files"], record["runtime_variables"])
-        self.store.keep_record(bundle, {**record, "agent": self.version, "state": state})
-        return record["found"]
+            self.check_runtime((self.disk.read(folder / "runner.py") or b"").decode(), manifest)
+        return self._kept(bundle, self.executor.verify(folder, manifest, real))
 
     def answer(self, release: str, model: str, sizes: dict[str, int]) -> dict[str, str] | None:
         """A model's outputs for the inputs that follow the request, or None if it no longer runs here."""
-        from edgeship.devices.agent.executors.python_runner import answer
-
         inputs = self._in_memory(sizes)
         try:
             folder, _, manifest = self._bundle(release, model)
-            return self._in_child(lambda: answer(folder, manifest, inputs))
+            return self.executor.answer(folder, manifest, inputs)
         except DeviceError:
             return None
+
+    def float_obstacle(self, key: str, size: int, runner: str | None, manifest: Manifest) -> FloatTiming | None:
+        """Why a float model should not be sent. `runner` is its source, if the runtime has yet to be checked."""
+        memory = re.search(rb"MemAvailable:\s*(\d+)", self.disk.read(PurePath("/proc/meminfo")) or b"")
+        rooms = {"memory": memory and int(memory[1]) << 10, "disk space": self.disk.free_bytes(self.store.root)}
+        for what, free in rooms.items():
+            if isinstance(free, int) and free < FLOAT_ROOM * size:
+                return {"latency_ms": None, "obstacle": f"the device has too little free {what}"}
+        problems = self.problems(runner, manifest) if runner else []
+        return self._kept(key, self._untimed(problems[0])) if problems else None
+
+    def time_float(self, key: str, manifest: Manifest, sizes: dict[str, int]) -> FloatTiming:
+        """Time the model whose files follow the request. They go when the conversation ends."""
+        for name, size in sizes.items():
+            self.disk.write(self.store.incoming / name, size, self._chunks(size))
+        try:
+            return self._kept(key, self.executor.time(self.store.incoming, manifest))
+        except DeviceError as failure:
+            return self._kept(key, self._untimed(str(failure).splitlines()[0]))
+
+    def layer_times(self, key: str, release: str, model: str, profiler: str) -> list[tuple[str, str, float]]:
+        if (found := self.recorded(key)) is not None:
+            return found
+        try:
+            folder, _, manifest = self._bundle(release, model)
+            return self._kept(key, self.executor.layer_times(folder, manifest, profiler))
+        except DeviceError:
+            return self._kept(key, self.executor.record([]))
 
     def hold(self, release: str) -> None:
         self.store.hold(release)
@@ -151,18 +193,24 @@ class Agent:
         if provenance:
             self.store.keep_provenance(release, provenance)
         if commands:
-            from edgeship.devices.agent.application import Application
+            from edgeship.devices.agent.application import switch_to
 
-            Application(self.store, self._heartbeat, **commands).switch_to(release)
+            switch_to(self.store, release, **commands)
         self.store.activate(release, keep)
-        self.store.end_probation()
         self.store.keep_order(order)
         return replaced
 
-    def _bundle(self, release: str, model: str) -> tuple[Path, str, Manifest]:
+    def _kept(self, key: str, record: Record) -> Any:
+        self.store.keep_record(key, record)
+        return record["found"]
+
+    def _untimed(self, obstacle: str) -> Record:
+        return self.executor.record({"latency_ms": None, "obstacle": obstacle})
+
+    def _bundle(self, release: str, model: str) -> tuple[PurePath, str, Manifest]:
         """A model's folder, id and manifest."""
         folder = self.store.releases / release / model
-        raw = (folder / "manifest.json").read_bytes()
+        raw = self.disk.read(folder / "manifest.json") or b""
         return folder, release_id(raw), bundles_in(parse_manifest(raw))[""]
 
     def _in_memory(self, sizes: dict[str, int]) -> dict[str, bytes]:
@@ -171,18 +219,6 @@ class Agent:
 
     def _chunks(self, size: int) -> Iterator[bytes]:
         while size:
-            chunk = self.stream.read(size)
+            chunk = self.host.attached(size)
             size -= len(chunk)
             yield chunk
-
-    def _in_child(self, work: Callable[[], T]) -> T:
-        from edgeship.devices.agent.executors.child import in_child
-
-        lock = [] if self.store.lock is None else [self.store.lock]
-        return in_child(work, self.time_limit, self._heartbeat, [self.stream.source, self.stream.sink, *lock])
-
-    def _heartbeat(self) -> None:
-        """Tell the host that we are alive. If it is not, this raises ConnectionLost."""
-        if time.monotonic() - self.last_heartbeat > 0.5:
-            self.stream.send({"busy": True})
-            self.last_heartbeat = time.monotonic()

@@ -2,193 +2,116 @@
 
 from __future__ import annotations
 
-import base64
-import io
+import contextlib
 import os
 import sys
 import time
 import types
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Callable, TypedDict
+from typing import TYPE_CHECKING, Any
 
-from edgeship.devices.agent.errors import DeviceError
 from edgeship.devices.agent.machine import loaded_files, loaded_versions, peak_bytes
-from edgeship.devices.agent.releases.manifest import reference_path
 
 if TYPE_CHECKING:
+    from edgeship.devices.agent.executors import Record
+    from edgeship.devices.agent.executors.checking import Frames
     from edgeship.results.bundle import Manifest, RuntimeRequest
-    from edgeship.results.device import Score, Verification
-    from edgeship.results.model import Port
-
-    Infer = Callable[[dict[str, Any]], dict[str, Any]]
-
-FEWEST_RUNS, MOST_RUNS, TIMING_SECONDS = 5, 20, 0.25
-SCORES_KEPT = 5
-
-
-class VerifiedRun(TypedDict):
-    """What a verification found, and what that depends on."""
-
-    found: Verification
-    runtime_files: list[str]
-    runtime_variables: list[str] | None  # the runner's VARIABLES, if it has them
 
 
 def problems(runner: str | None, manifest: RuntimeRequest | None) -> list[str]:
-    """Why this machine cannot run a bundle that it does not have yet. `runner` is the source of its runner.py."""
     from importlib.util import find_spec
 
     if find_spec("numpy") is None:
-        return [f"NumPy is not installed for {sys.executable}; install it, or set device.python"]
+        return [f"NumPy is not installed for {sys.executable}; install it, or set device.python or device.program"]
     if not runner:
         return []
     return [str(problem) for problem in _module(runner, "runner.py").problems(manifest)]
 
 
-def verify(folder: Path, manifest: Manifest, real: dict[str, bytes]) -> VerifiedRun:
-    """Run the reference frames, raise DeviceError unless they give the reference outputs, and time the model.
+def verify(folder: Path, manifest: Manifest, real: dict[str, bytes]) -> Record:
+    from edgeship.devices.agent.executors import checking
 
-    `real` may hold a second set, under the same file names: the user's own frames, which no release keeps.
-    """
-    import numpy as np
-
-    runner, infer = _load(folder, manifest)
-    stored, sent = folder.joinpath, lambda name: io.BytesIO(real[name])
-    frames = _in_closed_loop(_frames(_references(stored, "input", manifest["inputs"])), manifest)
-    seconds: list[float] = []
-
-    def timed(frame: dict[str, Any]) -> dict[str, Any]:
-        start = time.perf_counter()
-        outputs = infer(frame)
-        seconds.append(time.perf_counter() - start)
-        return outputs
-
-    answers = _answers(timed, frames)
-    peak = peak_bytes()
-    error = _worst_error(answers, _references(stored, "output", manifest["outputs"]), manifest)
-    if real:
-        answers = _answers(timed, _in_closed_loop(_frames(_references(sent, "input", manifest["inputs"])), manifest))
-        error = max(error, _worst_error(answers, _references(sent, "output", manifest["outputs"]), manifest))
-    del seconds[0]  # the first run allocates and warms caches
-    _repeat(timed, frames, seconds)
-    median, p95 = np.percentile(seconds, [50, 95]) * 1000
-    first_output = manifest["outputs"][0]["name"]
-    found: Verification = {
-        "latency_ms": {"median": round(float(median), 4), "p95": round(float(p95), 4)},
-        "runs": len(seconds),
-        "peak_mb": round(peak / 10**6, 1),
-        "max_error": error,
-        "top": [_top_scores(answer[first_output]) for answer in answers],
-        "versions": loaded_versions(),
-        "delegated": getattr(infer, "delegated", None),
-    }
-    if getattr(runner, "EMULATED", False):
+    model = LoadedModel(folder, manifest)
+    found = checking.verify(model, manifest, model.read, real)
+    found["versions"] = loaded_versions()
+    found["delegated"] = getattr(model.infer, "delegated", None)
+    if getattr(model.runner, "EMULATED", False):
         found["emulated_runtime"] = True
-    return {
-        "found": found,
-        "runtime_files": [path for path in loaded_files() if not path.startswith(str(folder))],
-        "runtime_variables": getattr(runner, "VARIABLES", None),
-    }
+    return model.record(found)
 
 
 def answer(folder: Path, manifest: Manifest, inputs: dict[str, bytes]) -> dict[str, str]:
-    """Each input is an .npy file of stacked frames, and so is each output, in Base64."""
-    import numpy as np
+    from edgeship.devices.agent.executors import checking
 
-    _, infer = _load(folder, manifest)
-    frames = _frames({name: np.load(io.BytesIO(data)) for name, data in inputs.items()})
-    answers = _answers(infer, _in_closed_loop(frames, manifest))
-    outputs = {}
-    for port in manifest["outputs"]:
-        file = io.BytesIO()
-        np.save(file, np.stack([each[port["name"]] for each in answers]))
-        outputs[port["name"]] = base64.b64encode(file.getvalue()).decode()
-    return outputs
+    return checking.answer(LoadedModel(folder, manifest), manifest, inputs)
 
 
-def _load(folder: Path, manifest: Manifest) -> tuple[Any, Infer]:
-    os.chdir(folder)
-    runner = _module((folder / "runner.py").read_bytes(), str(folder / "runner.py"))
-    return runner, runner.load(folder, manifest)
+def time_model(folder: Path, manifest: Manifest) -> Record:
+    from edgeship.devices.agent.executors import checking
+
+    with contextlib.suppress(OSError):  # if memory runs out, this is to go, and not the user's application
+        Path("/proc/self/oom_score_adj").write_text("1000")
+    model = LoadedModel(folder, manifest)
+    return model.record(checking.timing(model, manifest, model.read))
 
 
-def _frames(stacks: dict[str, Any]) -> list[dict[str, Any]]:
-    import numpy as np
+def layer_times(folder: Path, manifest: Manifest, profiler: str) -> Record:
+    from edgeship.devices.agent.executors import checking
 
-    return [dict(zip(stacks, map(np.array, values))) for values in zip(*stacks.values())]
-
-
-def _in_closed_loop(frames: list[dict[str, Any]], manifest: Manifest) -> list[dict[str, Any]]:
-    """Only the first frame of a sequence brings its state. From there on the runner has to keep its own."""
-    state = manifest.get("state", {})
-    return [*frames[:1], *({name: frame[name] for name in frame if name not in state} for frame in frames[1:])]
+    model = LoadedModel(folder, manifest)
+    frame = checking.reference_frames(model.read, manifest)[0]
+    return model.record(_module(profiler, "profiler.py").layer_times(model.runner, folder, manifest, frame))
 
 
-def _answers(infer: Infer, frames: list[dict[str, Any]]) -> list[dict[str, Any]]:
-    """Copied, because a runtime may hand out the same buffer every time."""
-    import numpy as np
+class LoadedModel:
+    """A `checking.Model` in this process."""
 
-    return [{name: np.array(values) for name, values in infer(frame).items()} for frame in frames]
+    def __init__(self, folder: Path, manifest: Manifest) -> None:
+        os.chdir(folder)
+        self.folder, self.state = folder, manifest.get("state", {})
+        self.runner = _module(self.read("runner.py"), str(folder / "runner.py"))
+        self.infer = self.runner.load(folder, manifest)
+        self.warm = False
+        self.seconds: list[float] = []
+        self.peak_bytes: int | None = None
+
+    def read(self, name: str) -> bytes:
+        return (self.folder / name).read_bytes()
+
+    def answers(self, frames: Frames) -> Frames:
+        import numpy as np
+
+        later = ({name: frame[name] for name in frame if name not in self.state} for frame in frames[1:])
+        # Copied, because a runtime may hand out the same buffer every time.
+        answers = [{name: np.array(out) for name, out in self._timed(each).items()} for each in (frames[0], *later)]
+        self.peak_bytes = self.peak_bytes or peak_bytes()  # before any comparison adds to it
+        return answers
+
+    def repeat(self, frames: Frames) -> None:
+        from edgeship.devices.agent.executors.checking import runs_wanted
+
+        while runs_wanted(self.seconds):
+            self._timed(frames[len(self.seconds) % len(frames)])
+
+    def record(self, found: object) -> Record:
+        """What was found, with what it depends on."""
+        return {
+            "found": found,
+            "runtime_files": [path for path in loaded_files() if not path.startswith(str(self.folder))],
+            "runtime_variables": getattr(self.runner, "VARIABLES", None),
+        }
+
+    def _timed(self, frame: dict[str, Any]) -> dict[str, Any]:
+        start = time.perf_counter()
+        outputs = self.infer(frame)
+        if self.warm:
+            self.seconds.append(time.perf_counter() - start)
+        self.warm = True
+        return outputs
 
 
 def _module(source: str | bytes, path: str) -> Any:
-    module = sys.modules["runner"] = types.ModuleType("runner")
+    module = sys.modules[Path(path).stem] = types.ModuleType(Path(path).stem)
     module.__file__ = path
     exec(compile(source, path, "exec", dont_inherit=True), module.__dict__)
     return module
-
-
-def _references(file: Callable[[str], Path | io.BytesIO], role: str, ports: list[Port]) -> dict[str, Any]:
-    """The reference frames of each input or output, stacked along a new first axis."""
-    import numpy as np
-
-    return {
-        port["name"]: np.load(file(reference_path(role, position)), allow_pickle=False)
-        for position, port in enumerate(ports)
-    }
-
-
-def _worst_error(answers: list[dict[str, Any]], references: dict[str, Any], manifest: Manifest) -> float:
-    import numpy as np
-
-    from edgeship.devices.agent.executors.compare import (
-        OutputMismatch,
-        check_detector_scores,
-        distance,
-        holds_labels,
-        slack_for,
-        tolerance_for,
-    )
-
-    worst = 0.0
-    # As in the gate, state counts by its effect on the answers.
-    judged = {name: values for name, values in references.items() if name not in manifest.get("state", {}).values()}
-    for name, expected in (judged or references).items():
-        try:
-            if any(name not in answer for answer in answers):
-                raise OutputMismatch("is missing")
-            found = np.stack([answer[name] for answer in answers])
-            tolerance = tolerance_for(name, expected, manifest)
-            slack = slack_for(name, expected, manifest)
-            worst = max(worst, distance(found, expected, tolerance, slack, holds_labels(name, expected, manifest)))
-            check_detector_scores(name, found, expected, manifest)
-        except OutputMismatch as mismatch:
-            raise DeviceError(
-                f"The device computes wrong outputs: '{name}' {mismatch}. "
-                "Install the version of the runtime that the bundle was made with, or choose another target."
-            ) from None
-    return worst
-
-
-def _repeat(timed: Callable[[dict[str, Any]], object], frames: list[dict[str, Any]], seconds: list[float]) -> None:
-    while len(seconds) < FEWEST_RUNS or (len(seconds) < MOST_RUNS and sum(seconds) < TIMING_SECONDS):
-        timed(frames[len(seconds) % len(frames)])
-
-
-def _top_scores(output: Any) -> list[Score]:
-    import numpy as np
-
-    values = output.ravel().astype(np.float64)
-    places = np.argsort(-values, kind="stable")
-    finite_places = places[np.isfinite(values[places])]
-    return [(int(place), float(values[place])) for place in finite_places[:SCORES_KEPT]]

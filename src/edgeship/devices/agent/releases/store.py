@@ -6,23 +6,23 @@
     origins/<id>.json           its provenance
     edgeship.json               the releases that have been live, the latest first
     order.json                  when the current release was chosen, and for which boards
-    probation.json              while the application has yet to prove a release: the history before it
+    held.json                   a verified release that waits for its switch
+    probation.json              the releases that the application has yet to prove
 
-Every change is a rename, in an order that leaves all this consistent wherever the process dies.
+Every change is a rename, in an order that leaves all this consistent wherever the process dies. The store reaches the
+files through a `Disk`, so the same code runs on a board that has Python, and on the host for one that has not.
 """
 
 from __future__ import annotations
 
 import contextlib
-import fcntl
 import json
-import os
-import shutil
-from pathlib import Path
+from pathlib import PurePath
+from shlex import quote
 from typing import TYPE_CHECKING, Any
 
 from edgeship.devices.agent.errors import DeviceError
-from edgeship.devices.agent.releases.files import damaged_files, sync_folder, write_durably
+from edgeship.devices.agent.releases.disk import Disk, damaged_files
 from edgeship.devices.agent.releases.manifest import RELEASE_ID, held_models, parse_manifest, release_id
 
 if TYPE_CHECKING:
@@ -37,7 +37,8 @@ MOST_RECORDS = 2000
 class ReleaseStore:
     """The folder `device.root`. Whoever changes it holds its lock."""
 
-    def __init__(self, root: Path) -> None:
+    def __init__(self, disk: Disk, root: PurePath) -> None:
+        self.disk = disk
         self.root = root
         self.link = root / "current"
         self.releases = root / "releases"
@@ -45,32 +46,23 @@ class ReleaseStore:
         self.records = root / "records"
         self.origins = root / "origins"
         self.order_file = root / "order.json"
+        self.held = root / "held.json"
         self.probation = root / "probation.json"
         self.index = root / "edgeship.json"
-        self.lock: int | None = None
 
     def try_lock(self) -> bool:
-        """Take the lock if it is free. The kernel drops it when this process ends, however it ends."""
-        if self.lock is None:
-            self.root.mkdir(parents=True, exist_ok=True)
-            self.lock = os.open(self.root / ".edgeship.lock", os.O_RDWR | os.O_CREAT, 0o666)
-        try:
-            fcntl.flock(self.lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError:
-            return False
-        return True
+        return self.disk.try_lock(self.root / ".edgeship.lock")
 
     def prepare(self) -> None:
         """Make the folders and the index, and remove what an interrupted deployment left."""
         self._write_index(self.history())
-        self.releases.mkdir(exist_ok=True)
-        self.records.mkdir(exist_ok=True)
+        self.disk.make_folders(self.releases, self.records)
         self.prune()
 
     def current(self) -> str | None:
-        if not os.path.lexists(self.link):
+        destination = self.disk.destination(self.link)
+        if destination is None:
             return None
-        destination = os.readlink(self.link) if self.link.is_symlink() else ""
         folder, _, name = destination.partition("/")
         if folder != "releases" or not RELEASE_ID.fullmatch(name):
             raise DeviceError(
@@ -80,20 +72,20 @@ class ReleaseStore:
 
     def history(self) -> list[str]:
         """The current release, then the previous one, and so on."""
-        current = self.current()
-        names = dict.fromkeys([current, *self._read_index()])
-        return [name for name in names if name and (name == current or (self.releases / name).is_dir())]
+        current, present = self.current(), self.disk.names(self.releases)
+        names = dict.fromkeys([current, *(self._read_index() or [])])
+        return [name for name in names if name and (name == current or name in present)]
 
     def manifest(self, name: str) -> Manifest | ProductManifest | None:
         """A release's manifest, or None if that is missing or is not the one that the release is named after."""
         with contextlib.suppress(OSError, DeviceError):
-            raw = (self.releases / name / "manifest.json").read_bytes()
+            raw = self.disk.read(self.releases / name / "manifest.json") or b""
             return parse_manifest(raw) if release_id(raw) == name else None
         return None
 
     def intact(self, name: str) -> bool:
         manifest = self.manifest(name)
-        return manifest is not None and not damaged_files(self.releases / name, manifest["files"])
+        return manifest is not None and not damaged_files(self.disk, self.releases / name, manifest["files"])
 
     def contents(self, name: str) -> ReleaseContents | None:
         """None if its manifest is damaged."""
@@ -104,11 +96,11 @@ class ReleaseStore:
 
     def keep_provenance(self, name: str, provenance: list[Provenance]) -> None:
         if provenance != self._provenance(name):
-            self.origins.mkdir(exist_ok=True)
+            self.disk.make_folders(self.origins)
             self._write(self.origins / f"{name}.json", {"models": provenance})
 
     def order(self) -> Order | None:
-        order = (self._read(self.order_file) or {}).get("order")
+        order = self._read(self.order_file).get("order")
         return order if order and order["release"] == self.current() else None
 
     def keep_order(self, order: Order) -> None:
@@ -123,132 +115,121 @@ class ReleaseStore:
     def install(self, name: str, files: list[str]) -> None:
         """Make the upload in `incoming` a release. One of that name is mended file by file, because it may be live."""
         folder = self.releases / name
-        if folder.is_dir():
+        subfolders = {folder / parent for file in files for parent in PurePath(file).parents}
+        if name in self.disk.names(self.releases):
+            self.disk.make_folders(*subfolders)
             for file in files:
-                (folder / file).parent.mkdir(parents=True, exist_ok=True)
-                (self.incoming / file).replace(folder / file)
+                self.disk.rename(self.incoming / file, folder / file)
         else:
-            self.incoming.rename(folder)
-        subfolders = {folder / parent for file in files for parent in Path(file).parents}
-        for path in {self.releases, *subfolders}:
-            sync_folder(path)
+            self.disk.rename(self.incoming, folder)
+        self.disk.sync(self.releases, *subfolders)
 
     def activate(self, name: str, keep: int | None) -> None:
         """Make a release current, and cut the history to `keep` releases if that is given."""
         history = self.history()
-        if self.current() != name:
+        switches = self.current() != name
+        if switches:
             self._write_index(history)
-            self._point_at(name)
+            self.disk.relink(self.link, f"releases/{name}", self.records)
         # The release is live now, so nothing below may report a failure. The next deployment catches up.
         with contextlib.suppress(OSError):
-            if history[:1] != [name]:
-                sync_folder(self.root)
-            self._write_index(self.history()[:keep])
+            if switches:
+                self.disk.sync(self.root)
+            self.disk.remove(self.probation)
+            self._write_index(list(dict.fromkeys([name, *history]))[:keep])
 
     def proven_history(self) -> list[str]:
-        """The history, without a release whose restart and health check were cut short."""
-        probation = self._read(self.probation)
-        return probation["earlier"] if probation and probation["release"] == self.current() else self.history()
+        """The history, without a current release whose restart and health check were cut short."""
+        unproven = self.current() in self._read(self.probation).get("releases", [])
+        return self.history()[unproven:]
 
     def begin_probation(self, name: str, earlier: list[str]) -> None:
+        """The index holds only the `earlier` releases meanwhile, so that the link alone undoes the switch."""
+        unproven = [other for other in self.history() if other not in earlier]
         with contextlib.suppress(OSError):  # a full disk must not stop a rollback
-            self._write(self.probation, {"release": name, "earlier": earlier})
+            self._write(self.probation, {"releases": [name, *unproven]})
+        self._write_index(earlier)
 
-    def end_probation(self) -> None:
-        with contextlib.suppress(OSError):
-            self.probation.unlink()
+    def switching(self, name: str | None) -> str:
+        """The switch to a release, or to none, as a command for a script that has `scripts.RELINK`."""
+        link = quote(str(self.link))
+        return f"relink {link} releases/{name} {quote(str(self.records))}" if name else f"rm -f {link}"
 
-    def restore(self, history: list[str]) -> None:
-        """Undo a switch, so that not even a rollback returns to its release."""
-        if history:
-            self._point_at(history[0])
-        else:
-            self.link.unlink(missing_ok=True)
-        with contextlib.suppress(OSError):
-            sync_folder(self.root)
-            self._write_index(history)
-        self.end_probation()
+    def ending_probation(self) -> str:
+        return f"rm -f {quote(str(self.probation))}"
 
     def hold(self, name: str | None) -> None:
         if name:
-            self._write(self.root / "held.json", {"release": name})
+            self._write(self.held, {"release": name})
         else:
-            (self.root / "held.json").unlink(missing_ok=True)
+            self.disk.remove(self.held)
 
     def forget(self, name: str) -> None:
         if self.current() == name:
-            self.link.unlink()
+            self.disk.remove(self.link)
         self._write_index([other for other in self.history() if other != name])
 
     def prune(self) -> None:
         """Remove what is not in the history: pruned releases, trials, failures and broken uploads."""
-        kept = [*self.history(), (self._read(self.root / "held.json") or {}).get("release")]
-        for path in self.releases.iterdir():
-            if path == self.incoming or (RELEASE_ID.fullmatch(path.name) and path.name not in kept):
-                shutil.rmtree(path, ignore_errors=True)
-        for path in self.origins.glob("*.json"):
-            if RELEASE_ID.fullmatch(path.stem) and path.stem not in kept:
-                path.unlink()
+        kept = [*self.history(), self._read(self.held).get("release")]
+        paths = {self.releases / name: name for name in self.disk.names(self.releases)}
+        paths.update({self.origins / file: file.rpartition(".json")[0] for file in self.disk.names(self.origins)})
+        unwanted = [path for path, name in paths.items() if RELEASE_ID.fullmatch(name) and name not in kept]
+        self.disk.remove(self.incoming, *unwanted)
 
-    def record(self, name: str) -> dict[str, Any] | None:
-        """What was recorded when the release last passed its verification, if it did."""
+    def record(self, name: str) -> dict[str, Any]:
+        """What was recorded when the release last passed its verification. It is empty if it never did."""
         return self._read(self.records / f"{name}.json")
 
     def drop_record(self, name: str) -> None:
-        (self.records / f"{name}.json").unlink(missing_ok=True)
+        self.disk.remove(self.records / f"{name}.json")
 
     def keep_record(self, name: str, record: dict[str, Any]) -> None:
         """A record only saves time, so a full disk does not stop a rollback here."""
         with contextlib.suppress(OSError):
             self._write(self.records / f"{name}.json", record)
-            records = [path for path in self.records.iterdir() if RELEASE_ID.fullmatch(path.stem)]
-            if len(records) > MOST_RECORDS:
-                for path in sorted(records, key=os.path.getmtime)[: MOST_RECORDS // 10]:
-                    path.unlink()
+            names = [name for name in self.disk.names(self.records) if RELEASE_ID.fullmatch(name.partition(".")[0])]
+            if len(names) > MOST_RECORDS:
+                self.disk.remove(*(self.records / name for name in names[: MOST_RECORDS // 10]))
 
     def _describe(self, name: str, current: bool) -> Release:
         manifest = self.manifest(name)
         folder = self.releases / name
-        if manifest is None or damaged_files(folder, manifest["files"]):
+        if manifest is None or damaged_files(self.disk, folder, manifest["files"]):
             return {"release": name, "current": current, "intact": False}
         models = held_models(name, manifest)
-        records = [self.record(model["bundle"]) for model in models]
-        latencies = [record["found"]["latency_ms"] for record in records if record and "found" in record]
+        latencies = [self.record(model["bundle"]).get("found", {}).get("latency_ms") for model in models]
         return {
             "release": name,
             "current": current,
             "intact": True,
             "target": manifest["target"],
-            "uploaded_at": (folder / "manifest.json").stat().st_mtime,
-            "size_mb": sum((folder / file).stat().st_size for file in manifest["files"]) / 1e6,
-            "latency_ms": max(latencies, key=lambda latency: latency["median"], default=None),
+            "uploaded_at": self.disk.modified(folder / "manifest.json"),
+            "size_mb": self.disk.size([folder / file for file in manifest["files"]]) / 1e6,
+            "latency_ms": max(filter(None, latencies), key=lambda latency: latency["median"], default=None),
             "models": models,
             "provenance": self._provenance(name),
         }
 
     def _provenance(self, name: str) -> list[Provenance]:
-        return (self._read(self.origins / f"{name}.json") or {}).get("models", [])
+        return self._read(self.origins / f"{name}.json").get("models", [])
 
-    def _point_at(self, name: str) -> None:
-        link = self.root / ".edgeship.link"
-        link.unlink(missing_ok=True)
-        link.symlink_to(f"releases/{name}")
-        link.replace(self.link)
-
-    def _read(self, path: Path) -> dict[str, Any] | None:
+    def _read(self, path: PurePath) -> dict[str, Any]:
         try:
-            data = json.loads(path.read_bytes())
+            data = json.loads(self.disk.read(path) or b"{}")
         except (OSError, ValueError):
-            return None
-        return data if isinstance(data, dict) and data.get("format") == FORMAT else None
+            return {}
+        return data if isinstance(data, dict) and data.get("format") == FORMAT else {}
 
-    def _read_index(self) -> list[str]:
-        if not self.index.exists():
-            if self.releases.exists() or self.records.exists():
+    def _read_index(self) -> list[str] | None:
+        """None in a folder that is not a store yet."""
+        text = self.disk.read(self.index)
+        if text is None:
+            if any(self.disk.destination(folder) is not None for folder in (self.releases, self.records)):
                 raise DeviceError(f"{self.root} holds releases that edgeship did not make. Choose another device.root.")
-            return []
+            return None
         with contextlib.suppress(ValueError, LookupError, TypeError):
-            index = json.loads(self.index.read_bytes())
+            index = json.loads(text)
             if index["format"] == FORMAT and all(map(RELEASE_ID.fullmatch, index["history"])):
                 return index["history"]
         raise DeviceError(
@@ -257,11 +238,18 @@ class ReleaseStore:
         )
 
     def _write_index(self, history: list[str]) -> None:
-        if history != self._read_index() or not self.index.exists():
+        written = self._read_index()
+        if history == written:
+            return
+        try:
             self._write(self.index, {"history": history})
-            sync_folder(self.root)
+        except OSError:
+            if written is None or not set(history) <= set(written):
+                raise
+            return  # it lacks no release, and a full disk must not stop a rollback
+        self.disk.sync(self.root)
 
-    def _write(self, path: Path, data: dict[str, Any]) -> None:
-        draft = self.root / ".edgeship.draft"
-        write_durably(draft, [json.dumps({"format": FORMAT, **data}).encode()])
-        draft.replace(path)
+    def _write(self, path: PurePath, data: dict[str, Any]) -> None:
+        draft, text = self.root / ".edgeship.draft", json.dumps({"format": FORMAT, **data}).encode()
+        self.disk.write(draft, len(text), [text])
+        self.disk.rename(draft, path)

@@ -1,0 +1,1 @@
+"""Boards without Python. The agent runs on the host, and reaches the board's files and programs through its shell."""
