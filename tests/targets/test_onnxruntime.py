@@ -70,6 +70,20 @@ def test_a_pictures_first_layer_reads_four_channels(tmp_path):
     assert result.sqnr("equalised") > 80 and result.sqnr(optimise=True) > 28
 
 
+@pytest.mark.parametrize(
+    ("outputs", "channels"), [("float y", 32), ("float y, float d", 30)], ids=["inside", "an output"]
+)
+def test_a_depthwise_layer_gets_whole_blocks_of_channels_unless_they_would_show(tmp_path, outputs, channels):
+    body = """a = Conv(x, w1)\nh = HardSwish(a)\nd = Conv<group=30>(h, w2, bias)\nm = GlobalAveragePool(d)
+        r = Conv(m, w3)\ne = Conv(r, w1)\ng = Sigmoid(e)\np = Mul(d, g)\ny = Conv(p, w3)"""
+    weights = {"w1": (30, 4, 1, 1), "w2": (30, 1, 3, 3), "bias": (30,), "w3": (4, 30, 1, 1)}
+    model = build(tmp_path, f"(float[1,4,9,9] x) => ({outputs})", body, **weights)
+    result = quantised(tmp_path, model, OnnxRuntime().scheme(None))
+    onnx.checker.check_model(result.proto(), full_check=True)
+    assert (channels, 1, 3, 3) in [tuple(tensor.dims) for tensor in result.proto().graph.initializer]
+    assert result.sqnr("equalised") > 80 and result.sqnr(optimise=True) > 22
+
+
 def test_pixels_are_gathered_into_channels_without_slices(tmp_path):
     starts = {"a": [0, 0], "b": [1, 0], "c": [1, 1]}
     lines = [f"part_{key} = Slice(x, {key}, ends, axes, steps)" for key in starts]
