@@ -3,7 +3,6 @@
 Pictures are split as in classifiers.py. Each quantiser runs in a process of its own, with every core. Seconds cover
 reading the model, quantising and writing it; megabytes are the process's peak. We start from the imported graph, and
 the peers from the exported file. NNCF has its defaults with full 8-bit weights, and its transformer mode for DeiT.
-Inference is on ONNX Runtime with every core: the median of 300 runs, ours and its own int8 in turn.
 
 By default every model is run per-channel. Add `--schemes per_channel per_tensor` for the whole table.
 `--dense` compares detectors and a text mask instead, by the gate's measures on every eighth scored picture; random
@@ -12,8 +11,6 @@ letters are drawn on the pictures for the models that look for text.
 
 import sys
 import tempfile
-import timeit
-from functools import partial
 from pathlib import Path
 from string import ascii_letters
 
@@ -48,16 +45,6 @@ def quantise(tool: str, scheme: str, model: Path, frames: Path, out: Path) -> tu
 
 def scored(model: Path, pictures: Path, stock: bool = True) -> np.ndarray:
     return answers(onnx_classifier(model, stock), np.load(pictures, mmap_mode="r"))
-
-
-def inference(source: Path, work: Path) -> list[object]:
-    """The two take turns, so that a drift in the machine's speed falls on both."""
-    quantise("default", "per_channel", imported(source, work / "float.onnx"), work / "64.npy", work / "ours.onnx")
-    quantise("ONNX Runtime", "per_channel", source, work / "64.npy", work / "theirs.onnx")
-    pair, frame = [onnx_classifier(work / f"{name}.onnx") for name in ("ours", "theirs")], np.load(work / "64.npy")[:1]
-    rounds = [[timeit.timeit(partial(classifier, frame), number=1) for classifier in pair] for _ in range(300)]
-    ours, theirs = (1000 * np.median(rounds, axis=0)).tolist()
-    return [source.stem, ours, theirs, ours / theirs]
 
 
 def imported(source: Path, out: Path, shape: list[int] | None = None) -> Path:
@@ -135,7 +122,6 @@ def main() -> None:
     parser.add_argument("--schemes", nargs="+", default=["per_channel"])
     parser.add_argument("--tools", nargs="+", default=TOOLS)
     parser.add_argument("--dense", action="store_true")
-    parser.add_argument("--inference", action="store_true", help="only the table of inference times")
     given = parser.parse_args()
     if not given.models or not given.pictures:
         parser.error("--models and --pictures are needed")
@@ -150,10 +136,6 @@ def main() -> None:
         np.save(work / "64.npy", tensors(given.pictures, CALIBRATION))
         np.save(work / "scored.npy", tensors(given.pictures, EVALUATION))
         sources = [given.models / f"{name}.onnx" for name in given.names]
-        header = ["Model", "Ours, ms", "ONNX Runtime's int8, ms", "Ratio"]
-        table("Inference, per-channel", header, [inference(source, work) for source in sources])
-        if given.inference:
-            return
         rows = [row for source in sources for row in accuracy(source, given.schemes, given.tools, work)]
         header = ["Model", "Scheme", "Quantiser", "Flips %", "Top-1 %", "Seconds", "Peak MB"]
         table("Int8 accuracy and its cost", header, rows)

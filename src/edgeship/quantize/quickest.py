@@ -17,7 +17,7 @@ def quickest(
 ) -> tuple[Calibration, Attempt]:
     """The 8-bit build at the highest price that keeps its margin, or else the usual one, whose build is `first`."""
     best, tried = (usual, first), {tuple(usual.split_gates): first}
-    prices = PRICES if first.verdict.margin_db >= AIM_DB else ()
+    prices: tuple[float, ...] = PRICES if first.verdict.margin_db >= AIM_DB else ()
     while prices and best[0].split_time > 0:
         middle = len(prices) // 2
         calibration = at_price(prices[middle])

@@ -19,7 +19,7 @@ class LayerCosts:
     sixteen_bits: float = 2.0  # a layer's time with 16 bits, over its time with 8
     # By operator, for each value of its input: what it adds to split that layer. Any other adds one `value`.
     # Below 0, the split form is the quicker one.
-    splits: dict[str, float] = field(default_factory=dict)
+    splits: dict[str, float] = field(default_factory=lambda: {"HardSwish": 32.0})
 
 
 @dataclass(frozen=True)
