@@ -14,18 +14,18 @@ from onnx import helper, numpy_helper
 from PIL import Image
 
 from edgeship.frames.truth import IGNORED, Truth
-from edgeship.frontends.importer import import_model
 from edgeship.frontends.onnx.shapes import make_static
-from edgeship.targets.onnxruntime.target import OnnxRuntime
 from edgeship.tasks.base import Label
 from edgeship.tasks.catalogue import task_for
 from edgeship.tasks.settings import Limits, TaskSettings
 from edgeship.tasks.settling import SAMPLES, settle
 from gate_builds import QUANTISED, WEIGHTS_ONLY, Build, Builder, run
+from measure import timed
 
 BUILDS = [name for name in QUANTISED if name.startswith(("fast", "minmax"))]
 SEGMENTER_BUILDS = [*BUILDS, "solved, per channel", *WEIGHTS_ONLY]  # few of the others are good
 SIDE, GRID, SEGMENTS, SCORED = 224, 7, 8, 600
+SMALLER = {"efficientnet_b0": 128, "resnet18": 128}  # a third of the time, and more close calls
 SELFIE_SIDE, SELFIE_STEP, PERSON = 256, 4, 1
 MEAN, STD = np.float32([0.485, 0.456, 0.406]), np.float32([0.229, 0.224, 0.225])
 
@@ -33,11 +33,14 @@ MEAN, STD = np.float32([0.485, 0.456, 0.406]), np.float32([0.229, 0.224, 0.225])
 def classifier_builds(backbone: Path, pictures: Path, keep: Path) -> Iterator[Build]:
     files = sorted(pictures.glob("*.jpg"))
     order = np.random.default_rng(0).permutation(len(files))
+    side, file = SMALLER.get(backbone.stem, SIDE), keep / backbone.name
+    if not file.exists():
+        ir.save(make_static(backbone, [1, 3, side, side]).model, file)
     builder = Builder(
         backbone.stem,
-        backbone,
-        lambda: [_centre(files[index]) for index in order[-32:]],
-        lambda: (_centre(files[index]) for index in order[:SCORED]),
+        file,
+        lambda: [_centre(files[index], side) for index in order[-32:]],
+        lambda: (_centre(files[index], side) for index in order[:SCORED]),
         keep,
     )
     return _builds(builder, BUILDS, "classification", order[:SCORED])
@@ -67,7 +70,10 @@ def selfie_builds(model: Path, coco: Path, keep: Path) -> Iterator[Build]:
         return np.stack([1 - person, person], 1)
 
     file = keep / f"{model.stem}.onnx"
-    ir.save(import_model(make_static(model), OnnxRuntime().profile()).model, file)
+    if not file.exists():
+        np.save(keep / "frames.npy", np.concatenate(frames("train2017")[:4]))
+        timed("edgeship", "run", f"model.path='{model}'", "frames.path=frames.npy", "flow.until=import", folder=keep)
+        onnx.save(onnx.load(keep / "out" / "float.onnx"), file)
     builder = Builder(file.stem, file, lambda: frames("train2017")[::6], lambda: frames("val2017"), keep, sampled)
     people = _masks(coco, "val2017", SELFIE_SIDE // SELFIE_STEP) == PERSON
     return _builds(builder, SEGMENTER_BUILDS, "segmentation", people.astype(np.int64))
@@ -99,10 +105,10 @@ def _tensor(picture: Image.Image) -> np.ndarray:
     return np.ascontiguousarray(((np.float32(picture.convert("RGB")) / 255 - MEAN) / STD).transpose(2, 0, 1)[None])
 
 
-def _centre(file: Path) -> np.ndarray:
+def _centre(file: Path, side: int) -> np.ndarray:
     picture = Image.open(file)
     left, top = (picture.width - SIDE) // 2, (picture.height - SIDE) // 2
-    return _tensor(picture.crop((left, top, left + SIDE, top + SIDE)))
+    return _tensor(picture.crop((left, top, left + SIDE, top + SIDE)).resize((side, side), Image.BILINEAR))
 
 
 def _masked(coco: Path, part: str, side: int) -> Iterator[Image.Image]:

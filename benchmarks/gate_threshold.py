@@ -16,6 +16,7 @@ import numpy as np
 from classifier_builds import classifier_builds, segmenter_builds, selfie_builds
 from detector_builds import detector_builds
 from edgeship.evaluate.gate import TaskReading
+from edgeship.tasks.settings import Limits
 from gate_builds import Build
 from measure import arguments, table
 
@@ -34,7 +35,7 @@ HALVES = {
     ],
 }
 SIZES = (3, 7, 32, 99, 200)
-DRAWS = 40
+DRAWS = {"classification": 40, "segmentation": 40, "detection": 20}
 
 
 def quality(build: Build) -> str:
@@ -52,22 +53,31 @@ def read(build: Build, labelled: bool) -> TaskReading:
 
 
 def draws(whole: TaskReading, size: int) -> Iterator[TaskReading]:
-    for drawn in np.random.default_rng(size).integers(len(whole.tallies), size=(DRAWS, size)).tolist():
+    shape = DRAWS[whole.name], size
+    for drawn in np.random.default_rng(size).integers(len(whole.tallies), size=shape).tolist():
         changes = {place: whole.changes[frame] for place, frame in enumerate(drawn) if frame in whole.changes}
         yield TaskReading(whole.task, whole.name, (), [whole.tallies[frame] for frame in drawn], changes=changes)
 
 
-def passes(build: Build) -> np.ndarray:
+def passes(draw: TaskReading) -> bool:
+    size = len(draw.tallies)
+    # As one group, the frames give only the estimates. That spares most of the mAPs of a draw that cannot pass.
+    estimates = draw.judged([0] * size).score.figures if draw.name == "detection" else []
+    if any(figure.name == "retained" and figure.interval.value < figure.least for figure in estimates):
+        return False
+    return draw.judged(range(size)).verdict == "passed"
+
+
+def rates(build: Build) -> np.ndarray:
     """The per cent of draws that pass, for each size: a row without labels and one with them."""
     bare, labelled = read(build, False), read(build, True)
     counts = np.zeros((2, len(SIZES)))
     for column, size in enumerate(SIZES):
-        for pair in zip(draws(bare, size), draws(labelled, size)):
-            for row, draw in enumerate(pair):
-                if draw.judged(range(size)).verdict != "passed":
-                    break  # labels only add figures, and an mAP takes long
-                counts[row, column] += 1
-    return 100 * counts / DRAWS
+        for without, with_labels in zip(draws(bare, size), draws(labelled, size)):
+            counts[0, column] += (passed := passes(without))
+            # On few frames, labels only add figures.
+            counts[1, column] += (passed or size >= Limits.enough_frames) and passes(with_labels)
+    return 100 * counts / DRAWS[bare.name]
 
 
 def main() -> None:
@@ -76,7 +86,7 @@ def main() -> None:
     options = parser.parse_args()
     if not (options.models and options.pictures and options.coco):
         parser.error("--models, --pictures and --coco are needed")
-    builds, rates = [], defaultdict(list)
+    builds, pooled = [], defaultdict(list)
     with tempfile.TemporaryDirectory() as scratch:
         keep = (options.keep or Path(scratch)).resolve()
         keep.mkdir(parents=True, exist_ok=True)
@@ -84,17 +94,18 @@ def main() -> None:
             for make, file in models:
                 pictures = options.pictures if make is classifier_builds else options.coco
                 for build in make(options.models.resolve() / file, pictures, keep):
-                    truth, found = quality(build), passes(build) if quality(build) != "between" else None
+                    truth = quality(build)
+                    found = None if truth == "between" else rates(build)
                     changed = "" if build.changed is None else 100 * build.changed
                     shown = [] if found is None else [" ".join(f"{each:g}" for each in row) for row in found]
                     builds.append([build.model, build.name, truth, changed, 100 * build.lost, *shown])
                     for task in (build.task.head["task"], "all") if found is not None else ():
-                        rates[truth, half, task].append(found)
+                        pooled[truth, half, task].append(found)
     header = ["Model", "Build", "Truth", "Changed", "Lost", "Passes at each size, without labels", "With them"]
     table("The builds, in per cent", header, builds)
     rows = [
         [*key, len(found), *(f"{bare:.1f} / {labelled:.1f}" for bare, labelled in np.mean(found, 0).T)]
-        for key, found in sorted(rates.items())
+        for key, found in sorted(pooled.items())
     ]
     header = ["Truth", "Half", "Task", "Builds", *(f"{size} frames" for size in SIZES)]
     table("Draws that pass, in per cent, without / with labels", header, rows)

@@ -116,6 +116,14 @@ def test_labels_show_a_loss_that_few_changed_answers_hide():
     assert found.metrics["top5"] >= 0.5
 
 
+def test_labels_need_no_more_frames_where_changes_are_few_and_cost_little():
+    expected, actual = close_calls(200, 10)
+    rows = np.arange(200)
+    classes = np.where((rows >= 7) & (rows < 10), 19, rows % 19)  # ours loses seven and gains three
+    assert with_classes(expected, actual, classes).passed
+    assert with_classes(*close_calls(200, 9), rows % 19).name == "inconclusive"  # it loses all nine
+
+
 def test_a_float_model_near_chance_fails():
     expected = confident(200)
     assert with_classes(expected, expected, np.arange(200) % 10).passed
@@ -311,6 +319,8 @@ REGIONS = normal(8, 1, 5, 2, 2).repeat(16, 3).repeat(16, 4) * 3
         ([expit(confident(8, 64) * 2 - 7)], "classification"),
         ([expit(normal(8, 1, 136) / 2)], "regression"),
         ([expit(normal(8, 1, 1))], "classification regression"),
+        ([normal(8, 1, 213) * 3 + np.tile([30, 35, -2], 71)], "regression"),
+        ([normal(8, 1, 15) * 3 + np.tile([30, 35, -2], 5)], "regression"),
         ([normal(8, 1, 1) + 40], "regression"),
         ([normal(8)], "regression"),
         ([normal(8, 1, 4), softmax(normal(8, 1, 2), 2)], "classification regression"),

@@ -108,6 +108,16 @@ class Task(Generic[Answer, Tally]):
         return known or f"class {index}"
 
 
+def narrowed(retained: Interval, agreement: Interval, usual_cost: float) -> Interval:
+    """A metric's kept share, bounded also by how few answers change, which the same frames show far more closely.
+
+    Most changes are close calls that cost nothing or gain. They are taken to lose `usual_cost` of the metric for each
+    share of the answers, or what they lose on these frames if that is more.
+    """
+    cost = max(usual_cost, (1 - retained.value) / max(1 - agreement.value, 1e-9))
+    return retained._replace(low=max(retained.low, min(retained.value, 1 - cost * (1 - agreement.low))))
+
+
 def above_chance(title: str, metric: Interval, chance: float) -> Figure:
     """The float model against its labels. If it does no better than guessing, keeping its answers is worth nothing."""
     return Figure(

@@ -10,7 +10,7 @@ from scipy import special
 from edgeship.errors import UserError
 from edgeship.frames.frameset import Feed
 from edgeship.results.task import Head
-from edgeship.tasks.base import ABOVE_CHANCE, Figure, Label, Score, Task, above_chance
+from edgeship.tasks.base import ABOVE_CHANCE, Figure, Label, Score, Task, above_chance, narrowed
 from edgeship.tasks.evidence import Evidence, Interval
 from edgeship.tasks.minorities import FEWEST_RARE, LOST, ByClass, lost_class
 from edgeship.tasks.settings import Limits
@@ -18,6 +18,7 @@ from edgeship.tasks.settings import Limits
 CONTENDERS = 20  # their error predicts changed answers far better than that of all the scores
 FAINTEST = 1 / 256  # the least probability that 8 bits can hold
 CROWDING = 2.0  # allows for close calls being commoner than the typical gap between scores suggests
+COST_OF_CHANGES = 0.5  # in accuracy, at most, as benchmarks/gate_threshold.py finds it
 SHOWN = 3
 LONGEST_RANKING = 10  # a longer list of the best indices is a set, such as of keypoints, whose order is of no account
 
@@ -178,6 +179,7 @@ class Classification(Task[np.ndarray, ClassTally]):
             reach = float(special.ndtri(1 - evidence.risk)) * math.sqrt(variance) / right
             at_worst = 1 - (1 - agreement.low) / float(exact.mean())  # if every changed answer had been right
             interval = Interval(value, min(value, max(value - reach, at_worst, 0)), value + reach)
+            interval = narrowed(interval, agreement, COST_OF_CHANGES)
         title = "the share of the float model's accuracy that is kept"
         least = self.limits.min_retained
         return Figure("retained", title, interval, least, ours=float(ours.mean()), float_model=float(exact.mean()))

@@ -23,6 +23,8 @@ STANDS_OUT = 1.2  # times the height that the largest of as many normal values h
 TOGETHER = 0.02  # values that move as one differ from each other by less than this share of their variation
 SATURATED = 0.01  # a probability this near to 0 or 1 is no measurement
 LEADS = 0.3  # the least probability of its answer that a trained segmenter usually has
+FEWEST_COORDINATES = 8
+WIDE_LEVELS = 10  # the spread of the means of a vector's entries, which logits and features stay well under
 HUGE_GAP = 30  # between two logits: a certainty that no training reaches
 EMBEDDING_NAME = re.compile("embed|feat|descriptor|pooler", re.IGNORECASE)
 DEPTH_NAME = re.compile("depth|disparity", re.IGNORECASE)
@@ -173,6 +175,9 @@ def _of_vector(output: SampledOutput, others: list[SampledOutput]) -> list[Head]
     moves_as_one = centred.var(0).sum() < TOGETHER * rows.var(0).sum()
     if (moves_as_one and np.ptp(centred, axis=1).max() < 1) or np.diff(np.sort(rows)[:, -2:]).min() > HUGE_GAP:
         return [_numbers(output)]
+    levels = rows.mean(0)
+    if output.size >= FEWEST_COORDINATES and levels.std() > max(WIDE_LEVELS, 2 * math.sqrt(rows.var(0).mean())):
+        return [output.head("regression", "each of its numbers stays near a level of its own, as coordinates do")]
     if output.size < FEWEST_FEATURES:
         return [scores, _numbers(output)]
     height = np.median(centred.max(1) / np.maximum(centred.std(1), 1e-30))

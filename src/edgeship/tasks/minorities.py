@@ -32,13 +32,12 @@ def lost_class(evidence: Evidence[Tally], frames: Sequence[ByClass], name: Calla
     groups = np.repeat(evidence.groups, [len(frame.classes) for frame in frames])
     numbers, rows, seen = np.unique(classes, return_inverse=True, return_counts=True)
     shares = np.bincount(rows, kept) / np.maximum(np.bincount(rows, counted), 1e-9)
-    candidates = seen >= FEWEST_RARE
-    for row in sorted(np.flatnonzero(candidates & (shares < LOST)), key=shares.__getitem__):
+    for row in sorted(np.flatnonzero((seen >= FEWEST_RARE) & (shares < LOST)), key=shares.__getitem__):
         weights = np.bincount(np.unique(groups[rows == row], return_inverse=True)[1], counted[rows == row])
         worth, share = weights.sum() ** 2 / np.square(weights).sum(), float(shares[row])
         # Clopper and Pearson's bounds, which hold for a handful of frames.
         hits, misses = worth * share, worth * (1 - share)
-        if special.betaincinv(hits + 1, misses, 1 - evidence.risk / candidates.sum()) < USUALLY_KEPT:
+        if special.betaincinv(hits + 1, misses, 1 - evidence.risk / len(numbers)) < USUALLY_KEPT:
             low = special.betaincinv(hits, misses + 1, evidence.risk) if hits else 0
             interval = Interval(share, float(low), float(special.betaincinv(hits + 1, misses, 1 - evidence.risk)))
             return [Figure("class_agreement", f"the share of '{name(int(numbers[row]))}' that is kept", interval, LOST)]

@@ -191,6 +191,15 @@ def test_what_moves_among_parked_boxes_counts(task, kind, lost):
         assert verdicts["box_agreement"] == "passed" and verdicts.get(lost) == (None if sees else "failed")
 
 
+@pytest.mark.parametrize(("frames", "gated"), [(20, True), (100, False)])
+def test_the_map_decides_alone_given_enough_frames(task, frames, gated):
+    label = Label(Truth(boxes=truth((A, 0), (B, 0), (C, 0))))
+    exact, ours = (found((A, 0.9, 0), (B, 0.9, 0), (C, last, 0)) for last in (0.9, 0.6))
+    figures, metrics = score(task, [(exact, ours, label)] * frames)
+    assert figures["retained"].interval.low == 1 and metrics["box_agreement"] == pytest.approx(2 / 3)
+    assert ("box_agreement" in figures) == gated
+
+
 def agreed_of(*arguments):
     by_class = count_agreed(*arguments)
     return by_class.kept.sum(), by_class.counted.sum()

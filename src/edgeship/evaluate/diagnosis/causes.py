@@ -15,6 +15,7 @@ NEAR_DB = 3.0  # an error this close to a layer's whole error is at least half o
 MUCH_CLIPPED = 0.005  # of all activations; ranges chosen for least error clip a tenth of that
 FEW_CALIBRATION_FRAMES = 32
 NAMED_LAYERS = 3
+OUTCOMES = {"passed": "passed", "failed": "failed", "inconclusive": "is undecided"}
 MORE_FRAMES = "Calibrate on more frames, and on frames like the held-out ones (frames.path, frames.count)."
 
 
@@ -125,9 +126,11 @@ def _evidence(result: Diagnosis, verdict: Verdict) -> None:
     for figure in verdict.figures:
         if figure.remedy and verdict_of(figure) != "passed" and figure.interval.value < figure.least:
             result.add(None, figure.remedy)
-    for rivals in verdict.disputed:
+    for rivals in verdict.rivals:
+        if len({each.verdict == "passed" for each in rivals}) < 2:
+            continue
         name = rivals[0].reading.output
-        outcomes = " and ".join(f"{each.verdict} as {each.reading.name}" for each in rivals)
+        outcomes = " and ".join(f"{OUTCOMES[each.verdict]} as {each.reading.name}" for each in rivals)
         key = "task" if len(verdict.errors) == 1 else f"evaluate.kinds.{name}"
         choices = " or ".join(f"{key}={each.reading.name}" for each in rivals)
         result.add(f"Output '{name}' {outcomes}, and edgeship cannot tell which it is.", f"Say which: {choices}.")

@@ -3,7 +3,7 @@
 import json
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -16,7 +16,7 @@ from edgeship.frames.truth import Boxes
 from edgeship.graph.runtime import session
 from edgeship.pasting import shell_override
 from edgeship.results.detector import Layout
-from edgeship.tasks.base import Change, Figure, Label, Score, Task
+from edgeship.tasks.base import Change, Figure, Label, Score, Task, narrowed
 from edgeship.tasks.detection.agreement import count_agreed, new_boxes_found
 from edgeship.tasks.detection.boxes import Detections
 from edgeship.tasks.detection.decoder import BOXES, CLASSES, SCORES, decoder
@@ -31,6 +31,7 @@ NEAR_CHANCE = (
     "the model's order, and task.format and task.boxes."
 )
 COCO_IDS = (90, 91)  # the classes of a model that numbers COCO's by their ids, without or with a class 0
+COST_OF_CHANGES = 1 / 3  # in mAP, as benchmarks/gate_threshold.py finds it
 DESCRIBED = 5  # boxes
 
 
@@ -95,10 +96,18 @@ class Detection(Task[Detections, Tally]):
         labelled = evidence.where(lambda tally: tally.labelled is not None)
         has_objects = any(tally.labelled and len(tally.labelled.truth.classes) for tally in labelled.tallies)
         score = self._against_labels(labelled) if has_objects else Score([])
-        if any(tally.counted for tally in evidence.tallies):
-            score.figures.append(self._agreement(evidence))
-            score.figures.extend(lost_class(evidence, [tally.by_class for tally in evidence.tallies], self.class_name))
-        return score
+        if not any(tally.counted for tally in evidence.tallies):
+            return score
+        figures, agreement = list(score.figures), self._agreement(evidence)
+        has_map = bool(figures) and figures[0].name == "retained"
+        if has_map:
+            interval = narrowed(figures[0].interval, agreement.interval, COST_OF_CHANGES)
+            figures[0] = replace(figures[0], interval=interval)
+        # The mAP decides alone once there are frames for it. That of a few can be kept by luck.
+        if not has_map or labelled.independent < self.limits.enough_frames:
+            figures.append(agreement)
+        figures += lost_class(evidence, [tally.by_class for tally in evidence.tallies], self.class_name)
+        return Score(figures, score.metrics | {agreement.name: agreement.interval.value})
 
     def _against_labels(self, evidence: Evidence[Tally]) -> Score:
         known: dict[tuple[int, ...], Precision] = {}  # both figures leave out the same frames
