@@ -33,6 +33,9 @@ OUR_METRICS: dict[str, tuple[str, Unit]] = {  # each with a short title. The mos
     "retained": ("kept", "share"),
     "depth_agreement": ("depths within 25%", "share"),
     "neighbours": ("neighbours kept", "share"),
+    "class_agreement": ("worst class kept", "share"),
+    "rare_agreement": ("rarer answers unchanged", "share"),
+    "variation": ("changes followed", "share"),
     "clipped": ("clipped", "share"),
 }
 

@@ -84,13 +84,13 @@ def test_a_rare_class_counts_in_full_once_it_is_well_sampled(rare, expected):
     ],
 )
 def test_boxes_agree_as_sets(ours, expected):
-    assert agreed_of(found((A, 0.85, 0), (B, 0.8, 1)), ours, 0.001, 100) == expected
+    assert count_agreed(found((A, 0.85, 0), (B, 0.8, 1)), ours, 0.001, 100) == expected
 
 
 def test_a_score_that_just_crosses_a_threshold_changes_nothing():
-    assert agreed_of(found((A, 0.26, 0)), found((A, 0.24, 0)), 0.001, 100) == (1, 1)
-    assert agreed_of(found((A, 0.51, 0)), found(), 0.5, 100) == (0, 0)
-    assert agreed_of(found((A, 0.9, 0), (B, 0.5, 0)), found((A, 0.9, 0), (C, 0.5, 0)), 0, 2) == (2, 2)
+    assert count_agreed(found((A, 0.26, 0)), found((A, 0.24, 0)), 0.001, 100) == (1, 1)
+    assert count_agreed(found((A, 0.51, 0)), found(), 0.5, 100) == (0, 0)
+    assert count_agreed(found((A, 0.9, 0), (B, 0.5, 0)), found((A, 0.9, 0), (C, 0.5, 0)), 0, 2) == (2, 2)
 
 
 @settings(derandomize=True, max_examples=30, deadline=None)
@@ -98,14 +98,14 @@ def test_a_score_that_just_crosses_a_threshold_changes_nothing():
 def test_a_model_agrees_with_itself_even_in_boxes_that_are_inside_out(seed, count):
     rng = np.random.default_rng(seed)
     boxes = Detections(rng.uniform(0, 99, (count, 4)), np.sort(rng.random(count))[::-1], rng.integers(0, 3, count))
-    assert agreed_of(boxes, boxes, 0.001, 100) == (2 * len(boxes.confident().scores),) * 2
+    assert count_agreed(boxes, boxes, 0.001, 100) == (2 * len(boxes.confident().scores),) * 2
 
 
 def test_labels_are_met_in_the_pictures_own_pixels(task):
     label = Label(Truth(boxes=truth(([0, 0, 40, 40], 1))), Geometry((192, 40), (96, 64), (0.5, 0.5), (0, 22)))
     right, wrong = found(([-9, 22, 20, 50], 0.9, 1)), found((B, 0.9, 1))  # the first sticks out into the padding
     figures, metrics = score(task, [(right, right, label)] * 30 + [(right, wrong, label)] * 30)
-    assert metrics == pytest.approx({"map_float": 1, "map": 51 / 101})
+    assert metrics == pytest.approx({"map_float": 1, "map": 51 / 101, "box_agreement": 0.5})
     assert figures["retained"].interval.high < figures["retained"].least
     assert figures["box_agreement"].interval.value == 0.5
 
@@ -193,13 +193,8 @@ def test_what_moves_among_parked_boxes_counts(task, kind, lost):
 
 @pytest.mark.parametrize(("frames", "gated"), [(20, True), (100, False)])
 def test_the_map_decides_alone_given_enough_frames(task, frames, gated):
-    label = Label(Truth(boxes=truth((A, 0), (B, 0), (C, 0))))
-    exact, ours = (found((A, 0.9, 0), (B, 0.9, 0), (C, last, 0)) for last in (0.9, 0.6))
+    label = Label(Truth(boxes=truth((A, 0), (B, 0), (C, 1))))
+    exact, ours = (found((A, 0.9, 0), (B, 0.9, 0), (C, last, 1)) for last in (0.9, 0.6))
     figures, metrics = score(task, [(exact, ours, label)] * frames)
     assert figures["retained"].interval.low == 1 and metrics["box_agreement"] == pytest.approx(2 / 3)
-    assert ("box_agreement" in figures) == gated
-
-
-def agreed_of(*arguments):
-    by_class = count_agreed(*arguments)
-    return by_class.kept.sum(), by_class.counted.sum()
+    assert ("box_agreement" in figures) == gated and "class_agreement" not in figures

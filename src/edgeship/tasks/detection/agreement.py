@@ -14,7 +14,7 @@ SAME_SCORE = 0.15
 SAME_OBJECT = 0.5  # IoU
 
 
-def count_agreed(first: Detections, second: Detections, least_score: float, most: int) -> ByClass:
+def count_agreed(first: Detections, second: Detections, least_score: float, most: int) -> tuple[int, int]:
     """Of both models' confident boxes: how many have a partner of their own in the other model's, and how many count.
 
     A partner has the same class, and about the same place and score. It need not be confident itself, so a score that
@@ -25,7 +25,7 @@ def count_agreed(first: Detections, second: Detections, least_score: float, most
         & (np.abs(first.scores[:, None] - second.scores) <= SAME_SCORE)
         & (overlaps(first.corners, second.corners) >= SAME_PLACE)
     )
-    classes, agreed = [], []
+    agreed = counted = 0
     for own, other, pairs in ((first, second, same), (second, first, same.T)):
         scores = own.scores[own.scores >= CONFIDENT]
         rows, columns = linear_sum_assignment(pairs[: len(scores)], maximize=True)
@@ -34,19 +34,31 @@ def count_agreed(first: Detections, second: Detections, least_score: float, most
         is_full = len(other.scores) >= min(most, MAX_DETECTIONS)
         unreported = other.scores[-1] if is_full else least_score
         in_doubt = (scores - unreported <= SAME_SCORE / 3) & (scores >= unreported - SAME_SCORE)
-        classes.append(own.classes[: len(scores)][has_partner | ~in_doubt])
-        agreed.append(has_partner[has_partner | ~in_doubt])
-    numbers, rows, counted = np.unique(np.concatenate(classes), return_inverse=True, return_counts=True)
-    return ByClass(numbers, np.bincount(rows, np.concatenate(agreed)), counted)
+        agreed += int(has_partner.sum())
+        counted += int((has_partner | ~in_doubt).sum())
+    return agreed, counted
+
+
+def found_by_class(first: Detections, second: Detections) -> ByClass:
+    """Of both models' sure boxes, those that the other has about right."""
+    pairs = (_sure(first), second), (_sure(second), first)
+    classes = np.concatenate([own.classes for own, _ in pairs])
+    numbers, rows, counted = np.unique(classes, return_inverse=True, return_counts=True)
+    return ByClass(numbers, np.bincount(rows, np.concatenate([_is_among(*pair) for pair in pairs])), counted)
 
 
 def new_boxes_found(before: Detections, expected: Detections, actual: Detections) -> Change | None:
     """Of the float model's sure boxes that were not there in an earlier frame, those that ours has about right."""
-    sure = expected.only(expected.scores >= CONFIDENT + SAME_SCORE)
-    new = sure.only(~_is_among(sure, before.confident()))
-    return Change(int(_is_among(new, actual.confident()).sum()), len(new.scores)) if len(new.scores) else None
+    sure = _sure(expected)
+    new = sure.only(~_is_among(sure, before))
+    return Change(int(_is_among(new, actual).sum()), len(new.scores)) if len(new.scores) else None
+
+
+def _sure(boxes: Detections) -> Detections:
+    return boxes.only(boxes.scores >= CONFIDENT + SAME_SCORE)
 
 
 def _is_among(boxes: Detections, others: Detections) -> np.ndarray:
+    others = others.confident()
     same = (boxes.classes[:, None] == others.classes) & (overlaps(boxes.corners, others.corners) >= SAME_OBJECT)
     return same.any(axis=1)

@@ -17,7 +17,7 @@ from edgeship.graph.runtime import session
 from edgeship.pasting import shell_override
 from edgeship.results.detector import Layout
 from edgeship.tasks.base import Change, Figure, Label, Score, Task, narrowed
-from edgeship.tasks.detection.agreement import count_agreed, new_boxes_found
+from edgeship.tasks.detection.agreement import count_agreed, found_by_class, new_boxes_found
 from edgeship.tasks.detection.boxes import Detections
 from edgeship.tasks.detection.decoder import BOXES, CLASSES, SCORES, decoder
 from edgeship.tasks.detection.drawing import draw_boxes
@@ -46,16 +46,10 @@ class LabelledBoxes:
 
 @dataclass(frozen=True)
 class Tally:
+    agreed: int
+    counted: int
     by_class: ByClass
     labelled: LabelledBoxes | None
-
-    @cached_property
-    def agreed(self) -> int:
-        return int(self.by_class.kept.sum())
-
-    @cached_property
-    def counted(self) -> int:
-        return int(self.by_class.counted.sum())
 
 
 class Detection(Task[Detections, Tally]):
@@ -81,13 +75,13 @@ class Detection(Task[Detections, Tally]):
             limits = 0.0, int(np.prod(self.layout["shapes"][self.layout["boxes"][0]["output"]][:-1]))
         else:
             limits = (nms["min_score"], nms["max_per_class"]) if nms else (0.0, len(expected.scores) or 1)
-        by_class = count_agreed(expected, actual, *limits)
+        counts = *count_agreed(expected, actual, *limits), found_by_class(expected, actual)
         if label is None or label.truth.boxes is None:
-            return Tally(by_class, None)
+            return Tally(*counts, None)
         if self.layout["anchors_assumed"]:
             raise self._anchors_needed()
         truth = self._numbered_as_the_model(label.truth.boxes, label.category_ids)
-        return Tally(by_class, LabelledBoxes(truth, _in_picture(expected, label), _in_picture(actual, label)))
+        return Tally(*counts, LabelledBoxes(truth, _in_picture(expected, label), _in_picture(actual, label)))
 
     def change(self, expected: Sequence[Detections], actual: Sequence[Detections]) -> Change | None:
         return new_boxes_found(expected[0], expected[1], actual[1])
