@@ -107,6 +107,7 @@ LAYERS = {
     "conv_depthwise": conv((1, 40, 9, 9), (40, 1, 3, 3), group=40, pads=[1] * 4, strides=[2, 2]),
     "conv_depth_multiplier": conv(X, (8, 1, 3, 3), group=4),
     "conv_leaky": lambda n: n.op("LeakyRelu", conv(X, (3, 4, 1, 1))(n), alpha=0.2),
+    "conv_depthwise_relu": lambda n: n.op("Relu", conv(X, (4, 1, 3, 3), group=4, pads=[1] * 4)(n)),
     "conv_relu6": lambda n: n.op("Clip", n.op("Conv", n.x(*X), 9 * n.w(3, 4, 1, 1)), 0.0, 6.0),
     "conv_one_dimension": conv((1, 3, 12), (4, 3, 3), pads=[1, 1]),
     "stride_4_to_2": conv((1, 2, 4, 4), (3, 2, 3, 3), pads=[1] * 4, strides=[2, 2]),

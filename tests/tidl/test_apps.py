@@ -43,3 +43,19 @@ def test_the_apps_are_given_a_task_that_they_have_or_the_user_is_told(tmp_path, 
     assert parameters["postprocess"].get("formatter", {}).get("src_indices") == order
     assert ("read its outputs" in apps.shortcomings(graph, None, answers)[0]) == (task_type == "other")
     assert yaml.safe_load((tmp_path / "dataset.yaml").read_text())["categories"][2] == {"id": 2, "name": "dog"}
+
+
+@pytest.mark.parametrize(
+    ("task_type", "resize", "channels", "cannot"),
+    [
+        ("classification", "crop", 3, None),
+        ("detection", "stretch", 3, None),
+        ("detection", "letterbox", 3, "letterbox a picture"),
+        ("segmentation", "crop", 3, "crop a picture"),
+        ("classification", "stretch", 1, "anything but a colour picture"),
+    ],
+)
+def test_the_user_is_told_of_preprocessing_that_the_apps_lack(tmp_path, task_type, resize, channels, cannot):
+    graph = graphs.imported(graphs.write(tmp_path, "(float[1,5] x) => (float[1,5] y)", "y = Relu(x)")).model.graph
+    told = apps.shortcomings(graph, {"resize": resize, "mean": [0] * channels}, apps.AppAnswers(task_type))
+    assert cannot in told[0] if cannot else told == []

@@ -184,10 +184,19 @@ def test_an_unknown_soc_or_release_is_an_error(soc, release, hint):
             {},
             {"MaxPool": 6, "Concat": 1},
         ),
+        ("y = AveragePool<kernel_shape=[3,3], pads=[1,1,1,1], count_include_pad=1>(x)", {}, {"Conv": 1}),
     ],
-    ids=["round_prefer_floor", "a run of indices", "SPP"],
+    ids=["round_prefer_floor", "a run of indices", "SPP", "padded average"],
 )
 def test_a_rewrite_costs_no_more_layers_than_tidl_needs(tmp_path, body, constants, layers):
     source = graphs.write(tmp_path, "(float[1,4,16,16] x) => (float[n,c,h,w] y)", body, **constants)
     record = import_model(make_static(source), profile("am68a", "11_02")).record
     assert record["layers_after"] == layers and not record["offload"]["refused"]
+
+
+@pytest.mark.parametrize("window", [[3, 2], [3, 3]])
+def test_an_average_is_never_cut_into_lines_which_only_a_maximum_may_be(tmp_path, window):
+    body = f"y = AveragePool<kernel_shape={window}, strides={window}>(x)"
+    source = graphs.write(tmp_path, "(float[1,4,12,12] x) => (float[n,c,h,w] y)", body)
+    record = import_model(make_static(source), profile("am68a", "11_02")).record
+    assert "AveragePool" not in record["layers_after"] and not record["offload"]["refused"]

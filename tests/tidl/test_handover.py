@@ -259,3 +259,9 @@ def test_a_model_quantised_elsewhere_is_held_to_the_socs_rules(tmp_path, soc, sc
     else:
         target.build(work)
         assert ti_tools.plan(work)["options"]["advanced_options:prequantized_model"] == 1
+
+
+@pytest.mark.parametrize(("level", "flags"), [(0, 64), (1, 7), (2, 132)])
+def test_the_importer_gets_the_calibration_flags_of_each_accuracy_level(tmp_path, level, flags):
+    work, _ = prepared(tmp_path, "average", Tidl("tda4vm", options={"accuracy_level": level}))
+    assert f"calibrationOption = {flags}\n" in (work.bundle / "handover/import.cfg").read_text()

@@ -73,6 +73,8 @@ def test_tis_own_spelling_of_an_option_and_a_boolean():
         ("am67a", {"release": "11_02"}, "no TIDL release"),
         ("j742s2", {"options": {"num_cores": 4, "inference_mode": 2}}, "j742s2 has 2"),
         ("am68a", {"handover": "int8"}, "auto, qdq, float"),
+        ("am68a", {"min_score": 0}, "above 0 and below 1"),
+        ("am68a", {"options": {"object_detection:meta_arch_type": 6}}, "target.head"),
         ("am68a", {"time_limit": float("nan")}, "time_limit"),
         ("am68a", {"prefix": ["docker"]}, "without target.tools"),
     ],
@@ -80,6 +82,11 @@ def test_tis_own_spelling_of_an_option_and_a_boolean():
 def test_bad_settings_are_refused(soc, settings, message):
     with pytest.raises(UserError, match=message):
         Tidl(soc, **settings)
+
+
+@pytest.mark.parametrize(("release", "symmetric"), [("11_00", True), ("11_01", False)])
+def test_16_bits_take_a_zero_point_only_with_later_firmware(release, symmetric):
+    assert Tidl("am68a", release=release).scheme(None).symmetric_16_bits == symmetric
 
 
 def test_each_soc_has_its_schemes():

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-NEAR = {"rtol": 0.01, "atol": 0.5}  # people give priors in whole pixels
+ROUNDING = 0.5  # people give priors in whole pixels
 
 
 @dataclass(frozen=True)
@@ -35,6 +35,6 @@ def priors_of(anchors: list[list[float]]) -> Priors | None:
         larger = np.rint(groups[:, 1, 0] ** 2 / groups[:, 0, 0]).astype(int).tolist() if has_larger else []
         priors = Priors(groups[:, 0, 0].tolist(), larger, ratios[has_larger:])
         are_distinct = len({1, *priors.ratios}) > len(priors.ratios)  # TI passes over a ratio that it has had
-        if are_distinct and np.allclose(priors.anchors(), anchors, **NEAR):
+        if are_distinct and np.allclose(priors.anchors(), anchors, rtol=0.01, atol=ROUNDING):
             return priors
     return None
