@@ -19,6 +19,7 @@ SHARED_CODE = (
     "npu_recipes",
     "npus_in_tensorflow",
     "npus_in_toolkit",
+    "whole_runs",
 )
 
 if __name__ == "__main__":
