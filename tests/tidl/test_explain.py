@@ -53,6 +53,7 @@ WARNINGS = {
     "TIDL ALLOWLISTING LAYER CHECK -- [TIDL_Deconv2DLayer]  is not supported.": "ConvTranspose",
     "TIDL ALLOWLISTING LAYER CHECK -- [TIDL_PadLayer]  is not supported.": "TIDL_PadLayer",
     "Additional subgraphs will be delegated to ARM": "more subgraphs",
+    "Number of nodes in subgraph exceeds max_num_subgraph_nodes(864). Dividing evenly into 2 subgraphs.": "its size",
     "Number of OD backbone nodes = 0": "detection head",
     "tidl_calibration_options:num_frames_calibration = 3": "Only 3 calibration frames",
     "Final number of subgraphs created are : 9, - Offloaded Nodes - 80, Total Nodes - 90": "9 subgraphs",

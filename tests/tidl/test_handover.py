@@ -238,6 +238,14 @@ def test_outputs_joined_in_float_are_kept_on_arm_and_reported(tmp_path, soc):
     assert ti_tools.plan(work)["options"]["deny_list:layer_name"] == "n_y"
 
 
+def test_a_reshape_between_nodes_on_arm_stays_there_too(tmp_path):
+    body = "c = Conv(x, w) a = Tanh(c) r = Reshape(a, s) y = CumSum(r, axis)"
+    source = graphs.write(tmp_path, "(float[1,4,6,8] x) => (float[4,48] y)", body, w=(4, 4, 1, 1), s=[4, 48], axis=1)
+    work = ti_tools.job(tmp_path, source, target := Tidl("tda4vm", deny=["Tanh", "CumSum"]))
+    expected = target.build(work).offload
+    assert expected["subgraphs"] == 1 and set(ti_tools.plan(work)["on_arm"]) == {"n_a", "n_r", "n_y"}
+
+
 def test_a_model_with_nothing_to_offload_is_refused(tmp_path):
     with pytest.raises(UserError, match="No node"):
         prepared(tmp_path, "gelu", Tidl("am68a", deny=["Conv", "Gelu"]))

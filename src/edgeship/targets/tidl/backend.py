@@ -98,12 +98,12 @@ def _prepare(target: TidlSettings, job: Build, imported: ImportRecord) -> tuple[
     if head:
         given = with_tail(given, tail(head.layout), outputs, target.tools_release())
     in_float = [layer for layer in given.layers if layer in joined]
-    expected = offload.planned(imported, in_float)
+    expected = offload.planned(imported, in_float, as_qdq=not obstacle)
     forced = subgraphs.fewest_subgraphs(len(given.model.graph), target.tools_release(), as_qdq=not obstacle)
     expected["subgraphs"] = max(expected["subgraphs"], forced)
     if head:
         require_one_subgraph(expected)
-    denied, on_arm = _kept_on_arm(target, given, imported, in_float)
+    denied, on_arm = _kept_on_arm(target, given, imported, expected, in_float)
     plan = Plan(
         format=FORMAT,
         soc=target.soc().tools_name,
@@ -190,12 +190,12 @@ def _route(scheme: Scheme | None, obstacle: str | None) -> str:
 
 
 def _kept_on_arm(
-    target: TidlSettings, given: HandOver, imported: ImportRecord, in_float: list[str]
+    target: TidlSettings, given: HandOver, imported: ImportRecord, expected: Offload, in_float: list[str]
 ) -> tuple[list[str], list[str]]:
     """The layers that TI's compiler is told to leave on Arm, and all that are expected to run there."""
     nodes = [node for node in imported["graph"] if node["name"] in given.layers]
     asked = [node["name"] for node in nodes if node["name"] in target.deny or node["op"] in target.deny]
-    refused = [node["name"] for node in nodes if node["subgraph"] is None]
+    refused = [entry["node"] for entry in expected["refused"] if entry["node"] in given.layers]
     denied = list(dict.fromkeys([*asked, *in_float]))
     return denied, list(dict.fromkeys([*refused, *denied]))
 

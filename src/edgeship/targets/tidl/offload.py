@@ -12,13 +12,25 @@ IN_FLOAT = Refusal(
     "parts with very different ranges, which are joined in float",
     "Make the parts outputs of their own, with model.outputs.",
 )
+NO_WORK = Refusal(
+    "TIDL makes no subgraph of layers that only change a shape or a type",
+    "only such layers between nodes on Arm",
+    "Mend the refused nodes beside it.",
+)
+IDLE = ("Cast", "Flatten", "Reshape", "Squeeze", "Unsqueeze")
 BY_COMPILER = Refusal("TI's compiler has the last word", "that it left the node on Arm", "Read notes/tidl.log.")
 
 
-def planned(imported: ImportRecord, in_float: Collection[str]) -> Offload:
-    """The import's offload, less the layers that the quantiser left in float."""
+def planned(imported: ImportRecord, in_float: Collection[str], *, as_qdq: bool) -> Offload:
+    """The import's offload, less the layers that the quantiser left in float, and subgraphs with nothing to compute.
+
+    To TI's compiler, a QuantizeLinear is something to compute.
+    """
     outline = imported["graph"]
-    return offload_record(outline, _with_refusal(refusals(imported["offload"]), outline, in_float, IN_FLOAT))
+    working = {node["subgraph"] for node in outline if as_qdq or node["op"] not in IDLE}
+    idle = {node["name"] for node in outline if node["subgraph"] not in working}
+    refused = _with_refusal(refusals(imported["offload"]), outline, in_float, IN_FLOAT)
+    return offload_record(outline, _with_refusal(refused, outline, idle, NO_WORK))
 
 
 def compiled(
