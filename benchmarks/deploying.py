@@ -3,7 +3,8 @@
 The boards are real OpenSSH servers on loopback, so they share this machine's cores. The bundle is the demo's int8
 ResNet-18 for ONNX Runtime. Each figure is the median of five rounds onto empty boards. The deployment is timed as a
 whole process, like its peer: `scp -r`, then one `ssh` call that loads the model and checks the reference frames.
-Connections are counted in the servers' logs.
+Connections are counted in the servers' logs. A run also times the float model, after the switch and only the first time
+that a board meets it; that has a row of its own.
 
 Real boards compute by themselves, which boards on one machine cannot. So the fleet is timed twice: with the real model,
 beside the least time in which this machine's cores can do all ten boards' work; and with a small model that waits
@@ -34,8 +35,11 @@ LARGE_FLEET, OFFLINE = 50, 5
 DEPLOY = """
 import json, pathlib, sys
 from edgeship.devices.rollout import DeviceSettings, deploy
+from edgeship.devices.speed_up import FloatModel
 settings = DeviceSettings(**json.loads(sys.argv[2]))
-results = deploy(pathlib.Path(sys.argv[1]), settings, project=pathlib.Path(), activate=True)
+floats = {"": FloatModel(pathlib.Path(file), "", None) for file in sys.argv[3:]}
+results = deploy(pathlib.Path(sys.argv[1]), settings, project=pathlib.Path(), activate=True, floats=floats)
+assert not floats or results[0]["speed_up"]["times"], results
 assert all(result["ok"] for result in results), results
 """
 BY_HAND = """
@@ -48,8 +52,8 @@ for frame, expected in zip(*(numpy.load(bundle / "reference" / name) for name in
 """
 
 
-def deploy(bundle: Path, settings: DeviceSettings) -> float:
-    return timed(sys.executable, "-c", DEPLOY, bundle, json.dumps(asdict(settings))).seconds
+def deploy(bundle: Path, settings: DeviceSettings, *floats: Path) -> float:
+    return timed(sys.executable, "-c", DEPLOY, bundle, json.dumps(asdict(settings)), *floats).seconds
 
 
 def by_hand(bundle: Path, settings: DeviceSettings, root: Path, script: Path) -> float:
@@ -74,7 +78,8 @@ def one_board(bundle: Path, settings: DeviceSettings, root: Path, folder: Path) 
     ways = {
         "scp, then one run over ssh": lambda: by_hand(bundle, settings, root, folder / "by_hand.py"),
         "edgeship": lambda: deploy(bundle, settings),
-        "edgeship, already deployed": lambda: deploy(bundle, settings),
+        "edgeship, and then timing float": lambda: deploy(bundle, settings, bundle.with_name("float.onnx")),
+        "edgeship, already deployed and timed": lambda: deploy(bundle, settings, bundle.with_name("float.onnx")),
     }
     log = root.parents[1] / "sshd.log"
     seconds: dict[str, list[float]] = {name: [] for name in ways}
@@ -126,7 +131,7 @@ def main() -> None:
     arguments(__doc__).parse_args()
     with tempfile.TemporaryDirectory() as name, sshd.fleet(Path(name) / "boards", BOARDS) as (settings, roots):
         folder = Path(name)
-        timed(BIN / "edgeship", "run", "device=none", "out=out", folder=folder)
+        timed(BIN / "edgeship", "run", "flow.until=compile", "out=out", folder=folder)
         bundle = folder / "out" / "bundle"
         one_board(bundle, replace(settings, hosts=settings.hosts[:1]), roots[0], folder)
         waiting = replace(settings, env={"FAULT": "time.sleep(0.1)"})

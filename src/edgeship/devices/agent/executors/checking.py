@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 Frames = List[Dict[str, Any]]
 Read = Callable[[str], bytes]  # a file of a bundle, by its name there
 
-FEWEST_RUNS, MOST_RUNS, TIMING_SECONDS = 5, 20, 0.25
+FEWEST_RUNS, MOST_RUNS, TIMING_SECONDS = 5, 20, 0.1
 SCORES_KEPT = 5
 
 

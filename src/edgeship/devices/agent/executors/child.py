@@ -5,62 +5,74 @@ from __future__ import annotations
 import contextlib
 import gc
 import json
+import marshal
 import os
 import select
 import signal
 import sys
 import threading
 import time
-from typing import Any, Callable, NoReturn, TypeVar
+from types import ModuleType
+from typing import Any, Callable, NoReturn
 
 from edgeship.devices.agent.errors import DeviceError
 from edgeship.devices.agent.protocol import CHUNK
 
-T = TypeVar("T")
 LOG_TAIL = 1500
 REMEDY = "Check the runtime on the device with `edgeship doctor`."
 
 
-def in_child(work: Callable[[], T], time_limit: float, heartbeat: Callable[[], None], private: list[int]) -> T:
-    """Call `work` in a child process and return its result, which travels as JSON.
+class Child:
+    """A process that calls the functions of `module`. It gets none of the `private` descriptors."""
 
-    `heartbeat` is called while waiting. The child gets none of the `private` descriptors.
-    """
-    answer_reader, answer_writer = os.pipe()
-    log_reader, log_writer = os.pipe()
-    lifeline_reader, lifeline_writer = os.pipe()  # never written to: the child sees it close when we die
-    ours = [answer_reader, log_reader, lifeline_writer]
-    theirs = [answer_writer, log_writer, lifeline_reader]
-    pid = os.fork()
-    if pid == 0:
-        _be_child(work, theirs, [*ours, *private])
-    _close(theirs)
-    try:
-        reply, printed = _collect(answer_reader, log_reader, time_limit, heartbeat)
-    finally:
+    def __init__(self, module: ModuleType, private: list[int]) -> None:
+        request_reader, request_writer = os.pipe()
+        self.answer, answer_writer = os.pipe()
+        self.log, log_writer = os.pipe()
+        lifeline_reader, lifeline_writer = os.pipe()  # never written to: the child sees it close when we die
+        self.requests = request_writer
+        self.ours = [request_writer, self.answer, self.log, lifeline_writer]
+        theirs = [request_reader, answer_writer, log_writer, lifeline_reader]
+        self.pid = os.fork()
+        if self.pid == 0:
+            _be_child(module, theirs, [*self.ours, *private])
+        _close(theirs)
+
+    def call(
+        self, function: str, arguments: tuple[object, ...], time_limit: float, heartbeat: Callable[[], None], last: bool
+    ) -> Any:
+        """The result, which travels as JSON. `heartbeat` is called while waiting. A failed call is always the last."""
+        reply, printed = None, ""
+        try:
+            with contextlib.suppress(BrokenPipeError), os.fdopen(self.requests, "wb", closefd=False) as pipe:
+                marshal.dump((function, arguments), pipe)
+            reply, printed = _collect(self.answer, self.log, time_limit, heartbeat)
+        finally:
+            outcome = json.loads(reply) if reply and reply.endswith(b"\n") else {}
+            status = self._end() if last or "value" not in outcome else 0
+        if "value" in outcome:
+            return outcome["value"]
+        log_tail = f"\nIt printed:\n{printed}" if printed else ""
+        if reply is None:
+            raise DeviceError(
+                f"The runtime did not finish in {time_limit:g} s. If it is slow, raise device.time_limit.{log_tail}"
+            )
+        if not outcome:
+            how = signal.strsignal(os.WTERMSIG(status)) if os.WIFSIGNALED(status) else f"exit {os.WEXITSTATUS(status)}"
+            raise DeviceError(f"The runtime crashed ({how}). {REMEDY}{log_tail}")
+        raise DeviceError(outcome.get("refusal") or outcome["error"] + log_tail)
+
+    def _end(self) -> int:
         for kill in (os.killpg, os.kill):  # it may not have made its group yet
             with contextlib.suppress(OSError):
-                kill(pid, signal.SIGKILL)
-        _, status = os.waitpid(pid, 0)
-        _close(ours)
-    log_tail = f"\nIt printed:\n{printed}" if printed else ""
-    if reply is None:
-        raise DeviceError(
-            f"The runtime did not finish in {time_limit:g} s. If it is slow, raise device.time_limit.{log_tail}"
-        )
-    if not reply.endswith(b"\n"):
-        how = signal.strsignal(os.WTERMSIG(status)) if os.WIFSIGNALED(status) else f"exit {os.WEXITSTATUS(status)}"
-        raise DeviceError(f"The runtime crashed ({how}). {REMEDY}{log_tail}")
-    outcome = json.loads(reply)
-    if "error" in outcome:
-        raise DeviceError(outcome["error"] + log_tail)
-    if "refusal" in outcome:
-        raise DeviceError(outcome["refusal"])
-    return outcome["value"]
+                kill(self.pid, signal.SIGKILL)
+        _, status = os.waitpid(self.pid, 0)
+        _close(self.ours)
+        return status
 
 
-def _be_child(work: Callable[[], Any], pipes: list[int], private: list[int]) -> NoReturn:
-    answer, log, lifeline = pipes
+def _be_child(module: ModuleType, pipes: list[int], private: list[int]) -> NoReturn:
+    requests, answer, log, lifeline = pipes
     try:
         os.setsid()
         _close(private)
@@ -68,18 +80,21 @@ def _be_child(work: Callable[[], Any], pipes: list[int], private: list[int]) -> 
         os.dup2(log, 1)
         os.dup2(log, 2)
         threading.Thread(target=_die_with_parent, args=(lifeline,), daemon=True).start()
-        outcome = _attempt(work)
-        gc.collect()  # an accelerator's memory is freed by destructors, which _exit would skip
-        sys.stdout.flush()
-        with os.fdopen(answer, "wb", closefd=False) as pipe:
-            pipe.write(json.dumps(outcome).encode() + b"\n")
+        with os.fdopen(requests, "rb") as source, os.fdopen(answer, "wb") as sink:
+            while True:
+                function, arguments = marshal.load(source)
+                outcome = _attempt(getattr(module, function), arguments)
+                gc.collect()  # an accelerator's memory is freed by destructors, which a kill would skip
+                sys.stdout.flush()
+                sink.write(json.dumps(outcome).encode() + b"\n")
+                sink.flush()
     finally:
         os._exit(0)
 
 
-def _attempt(work: Callable[[], Any]) -> dict[str, Any]:
+def _attempt(work: Callable[..., Any], arguments: tuple[object, ...]) -> dict[str, Any]:
     try:
-        return {"value": work()}
+        return {"value": work(*arguments)}
     except DeviceError as refusal:
         return {"refusal": str(refusal)}
     except BaseException as error:

@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import os
 import sys
-from pathlib import Path, PurePath
+from pathlib import PurePath
 from typing import TYPE_CHECKING, Any, Callable
 
 from edgeship.devices.agent import machine
 
 if TYPE_CHECKING:
     from edgeship.devices.agent.executors import Record
+    from edgeship.devices.agent.executors.child import Child
     from edgeship.results.bundle import Manifest, RuntimeRequest
 
 
@@ -24,6 +25,7 @@ class InPython:
         self.time_limit = time_limit
         self.heartbeat = heartbeat
         self.private = private
+        self.waiting: Child | None = None
 
     def describe(self) -> dict[str, Any]:
         system = os.uname()
@@ -34,16 +36,16 @@ class InPython:
         return self._in_child("problems", runner, manifest)
 
     def verify(self, folder: PurePath, manifest: Manifest, real: dict[str, bytes]) -> Record:
-        return self._stamped(self._in_child("verify", Path(folder), manifest, real))
+        return self._stamped(self._in_child("verify", str(folder), manifest, real))
 
     def answer(self, folder: PurePath, manifest: Manifest, inputs: dict[str, bytes]) -> dict[str, str]:
-        return self._in_child("answer", Path(folder), manifest, inputs)
+        return self._in_child("answer", str(folder), manifest, inputs)
 
     def time(self, folder: PurePath, manifest: Manifest) -> Record:
-        return self._stamped(self._in_child("time_model", Path(folder), manifest))
+        return self._stamped(self._in_child("time_model", str(folder), manifest))
 
     def layer_times(self, folder: PurePath, manifest: Manifest, profiler: str) -> Record:
-        return self._stamped(self._in_child("layer_times", Path(folder), manifest, profiler))
+        return self._stamped(self._in_child("layer_times", str(folder), manifest, profiler))
 
     def record(self, found: object) -> Record:
         return self._stamped({"found": found, "runtime_files": [], "runtime_variables": []})
@@ -58,7 +60,11 @@ class InPython:
     def _in_child(self, function: str, *arguments: object) -> Any:
         """Imported here, as a release that is already verified needs neither module."""
         from edgeship.devices.agent.executors import python_runner
-        from edgeship.devices.agent.executors.child import in_child
+        from edgeship.devices.agent.executors.child import Child
 
-        work = getattr(python_runner, function)
-        return in_child(lambda: work(*arguments), self.time_limit, self.heartbeat, self.private())
+        # One that has only looked for problems has imported the runtime, which takes a board seconds: it goes on.
+        child, self.waiting = self.waiting or Child(python_runner, self.private()), None
+        last = function != "problems"
+        result = child.call(function, arguments, self.time_limit, self.heartbeat, last)
+        self.waiting = None if last else child
+        return result

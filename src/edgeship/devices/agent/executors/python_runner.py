@@ -28,7 +28,7 @@ def problems(runner: str | None, manifest: RuntimeRequest | None) -> list[str]:
     return [str(problem) for problem in _module(runner, "runner.py").problems(manifest)]
 
 
-def verify(folder: Path, manifest: Manifest, real: dict[str, bytes]) -> Record:
+def verify(folder: str, manifest: Manifest, real: dict[str, bytes]) -> Record:
     from edgeship.devices.agent.executors import checking
 
     model = LoadedModel(folder, manifest)
@@ -40,13 +40,13 @@ def verify(folder: Path, manifest: Manifest, real: dict[str, bytes]) -> Record:
     return model.record(found)
 
 
-def answer(folder: Path, manifest: Manifest, inputs: dict[str, bytes]) -> dict[str, str]:
+def answer(folder: str, manifest: Manifest, inputs: dict[str, bytes]) -> dict[str, str]:
     from edgeship.devices.agent.executors import checking
 
     return checking.answer(LoadedModel(folder, manifest), manifest, inputs)
 
 
-def time_model(folder: Path, manifest: Manifest) -> Record:
+def time_model(folder: str, manifest: Manifest) -> Record:
     from edgeship.devices.agent.executors import checking
 
     with contextlib.suppress(OSError):  # if memory runs out, this is to go, and not the user's application
@@ -55,22 +55,22 @@ def time_model(folder: Path, manifest: Manifest) -> Record:
     return model.record(checking.timing(model, manifest, model.read))
 
 
-def layer_times(folder: Path, manifest: Manifest, profiler: str) -> Record:
+def layer_times(folder: str, manifest: Manifest, profiler: str) -> Record:
     from edgeship.devices.agent.executors import checking
 
     model = LoadedModel(folder, manifest)
     frame = checking.reference_frames(model.read, manifest)[0]
-    return model.record(_module(profiler, "profiler.py").layer_times(model.runner, folder, manifest, frame))
+    return model.record(_module(profiler, "profiler.py").layer_times(model.runner, model.folder, manifest, frame))
 
 
 class LoadedModel:
     """A `checking.Model` in this process."""
 
-    def __init__(self, folder: Path, manifest: Manifest) -> None:
+    def __init__(self, folder: str, manifest: Manifest) -> None:
         os.chdir(folder)
-        self.folder, self.state = folder, manifest.get("state", {})
-        self.runner = _module(self.read("runner.py"), str(folder / "runner.py"))
-        self.infer = self.runner.load(folder, manifest)
+        self.folder, self.state = Path(folder), manifest.get("state", {})
+        self.runner = _module(self.read("runner.py"), f"{folder}/runner.py")
+        self.infer = self.runner.load(self.folder, manifest)
         self.warm = False
         self.seconds: list[float] = []
         self.peak_bytes: int | None = None
