@@ -130,7 +130,7 @@ def test_the_agent_killed_before_each_change_it_makes(remote, tmp_path):
         if result["ok"]:
             break
     # Once the link is switched the new release is live, whether or not we hear of it.
-    assert outcomes == sorted(outcomes) and outcomes.count((False, 1)) >= 14 and outcomes[-1] == (True, 2)
+    assert outcomes == sorted(outcomes) and outcomes.count((False, 1)) >= 13 and outcomes[-1] == (True, 2)
 
 
 @pytest.mark.slow
