@@ -76,7 +76,11 @@ def qualcomms(subject: Subject, frames: np.ndarray, activations: str = "QUInt8")
                 "activation_type": quantization.QuantType[activations],
                 "weight_type": quantization.QuantType.QInt8,
             }
-            quantization.quantize(prepared, result, get_qnn_qdq_config(prepared, reader, per_channel=True, **types))
+            # The provider refuses a LayerNorm whose gain is signed, as the recipe makes it with these weights.
+            norms = [node for node in onnx.load(prepared).graph.node if node.op_type == "LayerNormalization"]
+            unsigned = {node.input[1]: [{"quant_type": quantization.QuantType.QUInt8}] for node in norms}
+            recipe = get_qnn_qdq_config(prepared, reader, per_channel=True, init_overrides=unsigned, **types)
+            quantization.quantize(prepared, result, recipe)
             shutil.move(result, file)
     options = runner.session_options(Qualcomm("qualcomm").provider_options())
     return outputs_of(onnxruntime.InferenceSession(file, options, enable_fallback=False), frames)

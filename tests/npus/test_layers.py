@@ -1,5 +1,8 @@
 """Our constraints against Qualcomm's and Rockchip's real compilers, in both directions, and their simulators."""
 
+from dataclasses import replace
+
+import numpy as np
 import onnx_ir as ir
 import pytest
 
@@ -56,10 +59,22 @@ def test_hexagon_takes_16_bits_at_any_side_of_a_layer(tmp_path, htp, part):
     hexagon = Qualcomm("qualcomm", htp=htp)
     names = ["conv relu", "depthwise", "gemm", "deconv 2x2"]
     if part != "weights":
-        names += ["matmul batched", "Add", "Mul broadcast", "concat", "layer norm", "HardSwish", "softmax"]
+        names += ["matmul batched", "Add", "Mul broadcast", "concat", "layer norm", "HardSwish", "silu", "softmax"]
     cases = {name: CASES[name] for name in names}
     found = trials(hexagon, cases, tmp_path, True, with_16_bits(hexagon.scheme(None), part))
     assert [name for name in names if not is_right_on_hexagon(name, found[name])] == []
+
+
+@pytest.mark.parametrize("vendor", ["qualcomm", "rockchip"])
+def test_a_silu_is_one_layer_in_the_qdq_model_as_on_the_npu(vendor, tmp_path):
+    """A rounded Sigmoid moves a few values by one step, and the weights solved for that cost YOLOX 2 to 3 dB."""
+    if vendor == "qualcomm":
+        need_qualcomm()
+    target = Qualcomm("qualcomm") if vendor == "qualcomm" else Rockchip("rk3588", python=rockchip_python())
+    case = replace(CASES["silu"], shape=(1, 16, 4, 4))
+    case.feed["x"] = np.linspace(-8, 12, 256, dtype=np.float32).reshape(case.shape)  # one value on each step
+    (trial,) = trials(target, {"silu": case}, tmp_path, rewritten=True).values()
+    assert trial.taken() and trial.steps == 0 and not getattr(trial.answer, "in_float", None)
 
 
 def computes_on_the_cpu(trial):

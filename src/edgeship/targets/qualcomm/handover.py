@@ -22,11 +22,22 @@ LARGEST_BIAS = 2**31 - 1
 
 def hand_over(source: ir.Model) -> ir.Model:
     model = source.clone()
-    for edit in (_round_before_clamp, _floor_as_max, _pad_last_axis_apart, _unsigned_gain, _one_width):
+    for edit in (_round_gate, _round_before_clamp, _floor_as_max, _pad_last_axis_apart, _unsigned_gain, _one_width):
         for node in [node for node in model.graph if node.op_type not in QDQ]:
             edit(node)
     remove_unread(model.graph, reversed(list(model.graph)))
     return model
+
+
+def _round_gate(node: ir.Node) -> None:
+    """The provider wants a scale for the Sigmoid of x * Sigmoid(x), though the HTP makes one layer of the two."""
+    product = sole_reader(node.outputs[0]) if node.op_type == "Sigmoid" else None
+    if not product or product.op_type != "Mul" or not (given := _params_before(node.inputs[0])):
+        return
+    quantizer = sole_quantizer(product.outputs[0])
+    is_wide = given.bits == 16 or (quantizer and _bytes(quantizer) == 2)
+    params = QuantParams(1 / 65535, 0, np.uint16) if is_wide else QuantParams(1 / 255, 0, np.uint8)
+    set_input(product, list(product.inputs).index(node.outputs[0]), _rounded(product, node.outputs[0], params))
 
 
 def _round_before_clamp(node: ir.Node) -> None:

@@ -24,7 +24,8 @@ class Qualcomm(QualcommSettings):
         scheme = SCHEMES["per_channel"]
         tied = (*scheme.tied, "Resize", "Expand", "Tile")
         wide_weights = self.hexagon().htp >= FIRST_WITH_WIDE_WEIGHTS
-        return [replace(scheme, has_16_bits=True, wide_weights=wide_weights, biased_products=True, tied=tied)]
+        scheme = replace(scheme, fused_silu=True, biased_products=True, tied=tied)
+        return [replace(scheme, has_16_bits=True, wide_weights=wide_weights)]
 
     def build(self, job: Build) -> Built:
         from edgeship.targets.qualcomm.backend import build

@@ -22,7 +22,7 @@ class Rockchip(RockchipSettings):
     def schemes(self) -> list[Scheme]:
         scheme = SCHEMES["per_channel"]
         tied = (*scheme.tied, "Resize", "Expand", "Tile")
-        return [replace(scheme, float_decoding=True, biased_products=True, tied=tied)]
+        return [replace(scheme, float_decoding=True, fused_silu=True, biased_products=True, tied=tied)]
 
     def build(self, job: Build) -> Built:
         from edgeship.targets.rockchip.backend import build
