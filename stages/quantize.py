@@ -65,7 +65,7 @@ def run(job: Job) -> None:
     frames = with_states(frames, source)
     task = _settled_task(job, frames)
     TASK.write(job.out, task)
-    result = quantize(model, frames, **_request(job.config), task=task)  # type: ignore[arg-type]
+    result = quantize(model, frames, **_request(job.config), task=task, share=job.share)  # type: ignore[arg-type]
     # People run quantized.onnx on ONNX Runtime whatever the target, so it is the one that is right there.
     files = {"quantized.onnx": portable(result.model)}
     if files["quantized.onnx"] is not result.model:

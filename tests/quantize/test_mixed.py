@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 from edgeship.evaluate.settings import Thresholds
+from edgeship.quantize import calibrator
 from support.quantising import PER_CHANNEL, assert_pure_int8, build, quantised
 
 WITH_16 = replace(PER_CHANNEL, has_16_bits=True)
@@ -26,6 +27,13 @@ def test_the_fewest_macs_that_pass_are_promoted(tmp_path, fragile):
     assert result.record["fallbacks"] == []
     assert result.record["mixed"]["share_of_macs"] < 0.1
     assert result.record["mixed"]["sqnr_db_before"] < 10 < 25 < result.sqnr(optimise=True)
+
+
+def test_the_layers_before_a_promotion_are_solved_once(tmp_path, fragile, monkeypatch):
+    solved, solve = [], calibrator.solve
+    monkeypatch.setattr(calibrator, "solve", lambda layer, *rest: solved.append(layer.node.name) or solve(layer, *rest))
+    quantised(tmp_path, fragile, WITH_16, mixed=True)
+    assert solved == ["n_a", "n_lifted", "n_back", "n_y", "n_lifted", "n_back", "n_y"]
 
 
 @pytest.mark.parametrize(

@@ -43,6 +43,9 @@ class Job:
     inputs: dict[str, Path]  # the folder of each earlier stage that this one names
     sources: dict[str, Path]
     out: Path  # an empty folder; the same inputs must leave the same bytes here
+    # For work that other configs need too. Takes the params that it depends on, besides the stage's code and inputs,
+    # and a function that fills a folder with its result. Returns that folder, which is filled only once.
+    share: Callable[[Mapping[str, object], Callable[[Path], None]], Path] | None = None
 
     def fail(self, error: UserError) -> None:
         """Fail the run but keep the result, so that the report can show it and a rerun need not compute it."""

@@ -4,6 +4,7 @@ import gc
 import json
 import logging
 import time
+from collections.abc import Callable, Mapping
 from dataclasses import asdict, dataclass
 from functools import cache, lru_cache
 from pathlib import Path
@@ -76,20 +77,27 @@ def prepare(stage: Stage, config: Config, needs: Needs, earlier: dict[str, Entry
 def perform(work: Work, store: Store) -> Done:
     """Find the work's result in the store, or compute and store it."""
 
+    def share(params: Mapping[str, object], fill: Callable[[Path], None]) -> Path:
+        recipe = work.recipe.copy()
+        recipe["stage"], recipe["params"] = f"shared.{work.stage.name}", json.loads(json.dumps(params))
+
+        def checked(out: Path) -> None:
+            fill(out)
+            _require_unchanged(work)
+
+        return (store.find_or_adopt(recipe) or store.ensure(recipe, checked)[0]).folder
+
     def compute(out: Path) -> None:
         log.info("%s: cache miss, computing %s", work.stage.name, out.name)
         memory.require_room_for_libraries()
         inputs = {name: entry.folder for name, entry in work.inputs.items()}
         try:
-            work.stage.run(Job(work.config, inputs, work.sources, out))
+            work.stage.run(Job(work.config, inputs, work.sources, out, share))
         except UserError as error:
             error.notes = {f"notes/{file.name}": file.read_bytes() for file in out.glob("notes/*") if file.is_file()}
             raise
         gc.collect()  # a graph's reference cycles would keep its weights alive through later stages
-        if work.sources and _source_hashes(work.stage.needs(work.config).sources) != work.recipe["sources"]:
-            raise UserError(f"The files that the {work.stage.name} stage reads changed during the run", "Run again.")
-        if edited := edited_since_hashed(work.modules):
-            raise UserError(f"The module {edited[0]} was edited during the run", "Run again.")
+        _require_unchanged(work)
 
     start = time.perf_counter()
     found = store.find_or_adopt(work.recipe)
@@ -97,6 +105,13 @@ def perform(work: Work, store: Store) -> Done:
     if cached:
         log.info("%s: cache hit, %s", work.stage.name, entry.folder.name)
     return Done(entry, cached, time.perf_counter() - start)
+
+
+def _require_unchanged(work: Work) -> None:
+    if work.sources and _source_hashes(work.stage.needs(work.config).sources) != work.recipe["sources"]:
+        raise UserError(f"The files that the {work.stage.name} stage reads changed during the run", "Run again.")
+    if edited := edited_since_hashed(work.modules):
+        raise UserError(f"The module {edited[0]} was edited during the run", "Run again.")
 
 
 def _source_hashes(sources: dict[str, Path]) -> dict[str, str]:

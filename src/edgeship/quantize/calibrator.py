@@ -4,7 +4,9 @@ import logging
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from itertools import takewhile
 
+import numpy as np
 import onnx_ir as ir
 
 from edgeship.frames.frameset import FrameSet
@@ -12,12 +14,14 @@ from edgeship.graph.ir.qdq import QuantParams
 from edgeship.graph.runtime import Feed, run, session
 from edgeship.progress import track
 from edgeship.quantize import fallbacks
+from edgeship.quantize.calibration.measurer import Measurer
 from edgeship.quantize.calibration.percentile import percentiles
 from edgeship.quantize.calibration.ranges import extremes, least_noise, usual_noise
-from edgeship.quantize.calibration.sensitivity import Sensitivity, measure
-from edgeship.quantize.calibration.statistics import observe
+from edgeship.quantize.calibration.sensitivity import Sensitivity
+from edgeship.quantize.calibration.sharing import Share
 from edgeship.quantize.equalisation.equalise import PRICE, choose_factors, equalise, time_of_splits
 from edgeship.quantize.equalisation.hard_gates import fold_hard_sigmoids
+from edgeship.quantize.equalisation.huge_tokens import tame, without_caps
 from edgeship.quantize.equalisation.noise import NoiseModel
 from edgeship.quantize.equalisation.prepare import prepare
 from edgeship.quantize.equalisation.scale_groups import ScaleGroups
@@ -25,7 +29,7 @@ from edgeship.quantize.equalisation.se_gates import widen_gates
 from edgeship.quantize.kernels import attention_scores
 from edgeship.quantize.prefix import QuantisedPrefix
 from edgeship.quantize.qdq.decoding import decoding
-from edgeship.quantize.qdq.placement import QdqPlacement, TiedTensors, unlike_outputs
+from edgeship.quantize.qdq.placement import QdqPlacement, TiedTensors, scalings_before_norms, unlike_outputs
 from edgeship.quantize.qdq.squares import feeding, is_square, squares
 from edgeship.quantize.qdq.writer import QdqWriter
 from edgeship.quantize.schemes import Scheme
@@ -36,6 +40,7 @@ from edgeship.quantize.weights.layers import WeightedLayer, layers_of
 from edgeship.quantize.weights.rounding import QuantisedWeights, WeightSpec, clipped_peak, nearest
 from edgeship.quantize.weights.solver import solve
 from edgeship.quantize.workers import Workers
+from edgeship.results.task import TaskRecord
 
 log = logging.getLogger(__name__)
 
@@ -70,6 +75,7 @@ class QdqModel:
     params: dict[ir.Value, QuantParams]  # by activation of the float model
     promotion: Promotion
     fallbacks: list[str]
+    weights: dict[str, QuantisedWeights] = field(default_factory=dict)  # by layer, of those that were solved
 
 
 class Calibration:
@@ -83,11 +89,12 @@ class Calibration:
         settings: QuantizeSettings,
         workers: Workers,
         may_change: bool = True,
-        has_scores: bool = True,  # whether an output that ends in a Sigmoid is decided at a threshold
+        task: TaskRecord | None = None,
         price: float = PRICE,  # of time in noise, at which gates are split
+        share: Share | None = None,
     ) -> None:
         self.model, self.frames, self.workers = source.clone(), frames, workers
-        self.scheme, self.settings, self.has_scores, self.price = scheme, settings, has_scores, price
+        self.scheme, self.settings, self.price = scheme, settings, price
         graph = self.model.graph
         self.effort = EFFORTS.get(settings.method)  # None for the baselines
         self.state = frames.state if isinstance(frames, FrameSet) else {}
@@ -98,7 +105,13 @@ class Calibration:
         self.split_gates: list[str] = []
         self.split_time = 0.0  # the share of the model's time that they add
         self.equalised_error = 0.0  # as `quantize` measures it
-        self.observed = observe(self.model, frames, workers, self.effort.solved_frames if self.effort else 0)
+        effort = self.effort or EFFORTS["fast"]
+        self._measurer = Measurer(self.model, frames, workers, effort.solved_frames, effort.probes, task, share)
+        self.observed = self._measurer.observations()
+        if self.effort and may_change and tame(self.model, frames, self.observed.stats, scheme, workers):
+            self.changed, uncapped = True, self.observed.answers
+            del self.observed  # its samples are large
+            self.observed = replace(self._measurer.observations(), answers=uncapped)
         stats = self.observed.stats
         self.apart = [name(value) for value in unlike_outputs(graph, lambda value: stats[name(value)].peaks.max())]
         if self.state:
@@ -121,6 +134,8 @@ class Calibration:
             in_float.update(map(name, attention_scores(graph)))
         if self.state and self.scheme.onnxruntime_kernels:  # which would compute 16 bits in float in any case
             in_float.update(map(name, [*carried(graph, self.state), *self._squares()]))
+        if self.scheme.float_norms:
+            in_float.update(map(name, scalings_before_norms(graph)))
         placement = QdqPlacement(graph, self.scheme, in_float)
         self.carriers = tie_state(placement, graph, self.state) if self.state else []
         return placement
@@ -168,16 +183,12 @@ class Calibration:
     def sensitivity(self) -> Sensitivity:
         """Measured when first needed: a baseline needs it only to choose 16-bit layers."""
         if self._sensitivity is None:
-            probes = (self.effort or EFFORTS["fast"]).probes
-            rounded = {value for group in self.placement.groups for value in group.sources}
-            self._sensitivity = measure(
-                self.model, self.frames, self.observed.stats, self.workers, probes, rounded, self.has_scores
-            )
+            self._sensitivity = self._measurer.sensitivity(self.observed)
         return self._sensitivity
 
     def noise_model(self) -> NoiseModel:
         graph, stats = self.model.graph, self.observed.stats
-        scale_groups = ScaleGroups(graph, stats, self.scheme.splits_gates)
+        scale_groups = ScaleGroups(graph, stats, self.scheme.splits_gates, self.scheme.float_norms)
         weight_noise = self.effort.weight_noise if self.effort else 1
         return NoiseModel(layers_of(graph), self.placement, scale_groups, stats, self.sensitivity, weight_noise)
 
@@ -226,18 +237,26 @@ class Calibration:
         params |= {group: kept for group, kept in self._state_params.items() if kept.bits == specs[group].bits}
         return {value: params[group] for group in groups for value in group.members}
 
-    def build(self, promotion: Promotion) -> QdqModel:
-        """Chooses the ranges, then quantises the layers in order. The calibration can be used for further builds."""
+    def build(self, promotion: Promotion, earlier: QdqModel | None = None) -> QdqModel:
+        """Chooses the ranges, then quantises the layers in order. The calibration can be used for further builds.
+
+        The layers that come before any difference from an `earlier` build keep its weights.
+        """
         observed, params = self.observed, self.activation_params(promotion)
         writer = QdqWriter(self.model, self.placement, params, promotion.layers)
         prefix = QuantisedPrefix(writer, self.frames, observed.sampled_frames, self.workers)
         coarsened: list[str] = []
+        kept = self._unchanged_weights(earlier, promotion, params) if earlier else {}
 
         def quantise_weights(layer: WeightedLayer, spec: WeightSpec) -> QuantisedWeights:
             spec = self._with_clipping(layer, spec)
-            if samples := observed.samples.get(name(layer.node)):
+            if name(layer.node) in kept:
+                chosen = replace(kept[name(layer.node)], integers=kept[name(layer.node)].integers.astype(np.float32))
+            elif samples := observed.samples.get(name(layer.node)):
                 regression = prefix.regression(layer, samples, observed.stats[name(samples.tensor)])
                 chosen = solve(layer, spec, regression, self.workers)
+                if spec.bits == 8:
+                    kept[name(layer.node)] = replace(chosen, integers=chosen.integers.astype(np.int8))
             else:
                 means = observed.stats[name(layer.source)].mean
                 chosen = nearest(layer, spec, means if self.effort and len(means) == layer.inputs else None)
@@ -248,7 +267,18 @@ class Calibration:
         for node in track(self.model.graph, "Quantising layers", len(self.model.graph)):
             writer.write(node, quantise_weights)
         sentences = [*self._fallbacks(), *fallbacks.for_large_biases(coarsened, self.scheme)]
-        return QdqModel(writer.finish(), params, promotion, sentences)
+        return QdqModel(without_caps(writer.finish()), params, promotion, sentences, kept)
+
+    def _unchanged_weights(
+        self, earlier: QdqModel, promotion: Promotion, params: dict[ir.Value, QuantParams]
+    ) -> dict[str, QuantisedWeights]:
+        def is_unchanged(node: ir.Node) -> bool:
+            tensors = [*filter(None, node.inputs), *map(self.placement.stored, node.outputs)]
+            alike = all(params.get(value) == earlier.params.get(value) for value in tensors)
+            return alike and node.name not in promotion.layers ^ earlier.promotion.layers
+
+        layers = map(name, takewhile(is_unchanged, self.model.graph))
+        return {layer: earlier.weights[layer] for layer in layers if layer in earlier.weights}
 
     def float_and_built(self, built: ir.Model) -> tuple[Iterable[Feed], Iterable[Feed]]:
         """Both models' answers on calibration frames. Each is fed its own state."""

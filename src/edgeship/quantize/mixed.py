@@ -1,9 +1,8 @@
-"""Mixed precision: 16 bits for the fewest MACs that pass the gate."""
+"""Mixed precision: 16 bits for the least time with which the model passes the gate."""
 
 import logging
 from collections.abc import Collection
 from dataclasses import dataclass
-from math import prod
 
 import numpy as np
 import onnx_ir as ir
@@ -11,8 +10,8 @@ import onnx_ir as ir
 from edgeship.evaluate.gate import Verdict, judge
 from edgeship.evaluate.settings import Thresholds
 from edgeship.graph.analysis.macs import macs
-from edgeship.graph.ir.nodes import shape
 from edgeship.quantize.calibrator import Calibration, Promotion, QdqModel
+from edgeship.quantize.costs import model_time, widening_time
 from edgeship.quantize.qdq.placement import TiedTensors
 from edgeship.quantize.tensors import name
 from edgeship.results.task import TaskRecord
@@ -21,7 +20,9 @@ log = logging.getLogger(__name__)
 
 OPTIMISM_DB = 3.0  # ranges and weights are fitted to the calibration frames, which come out up to this much too well
 AIM_DB = 6.0  # the margin sought once promoting: a model that stops at the gate's edge misses it on new frames
-BUILDS = 3  # at most, after the one in 8 bits
+BUILDS = 3  # at most, after the build in 8 bits
+CHEAP = 0.1  # of the model's time: what a margin is worth, where passing is worth the whole budget
+FEW_FRAMES = 16  # on fewer, an estimate that misses the gate may be chance
 
 
 @dataclass(frozen=True)
@@ -44,6 +45,11 @@ class Attempt:
         return self.verdict.margin_db >= 0
 
     @property
+    def likely(self) -> bool:
+        """To pass on new frames too."""
+        return self.verdict.margin_db >= OPTIMISM_DB / 2
+
+    @property
     def good(self) -> bool:
         return self.verdict.margin_db >= OPTIMISM_DB
 
@@ -57,6 +63,7 @@ class Attempt:
 class PromotionStep:
     promotion: Promotion
     noise_left: float  # as a share of that with 8 bits, by the noise model
+    added_time: float  # as a share of the model's, by the target's costs
 
 
 @dataclass(frozen=True)
@@ -67,13 +74,9 @@ class Candidate:
     group: TiedTensors | None  # None for weights
     nodes: list[ir.Node]  # a layer runs in 16 bits if its weights, its input or its output has them
 
-    @property
-    def noise_for_cost(self) -> float:
-        return self.noise / (1 + sum(macs(node) + prod(shape(node.outputs[0])) for node in self.nodes))
 
-
-def attempt(calibration: Calibration, promotion: Promotion, goal: Goal) -> Attempt:
-    built = calibration.build(promotion)
+def attempt(calibration: Calibration, promotion: Promotion, goal: Goal, earlier: QdqModel | None = None) -> Attempt:
+    built = calibration.build(promotion, earlier)
     tried = Attempt(built, judge(*calibration.float_and_built(built.model), goal.thresholds, goal.task))
     log.info(
         "With %d layers (%.0f%% of the MACs) in 16 bits, the calibration frames %s the gate, by %.1f dB",
@@ -86,25 +89,38 @@ def attempt(calibration: Calibration, promotion: Promotion, goal: Goal) -> Attem
 
 
 def promote(calibration: Calibration, plain: Attempt, goal: Goal, budget: float) -> Attempt:
-    """Builds the smallest promotion that is expected to pass with a margin, and a larger one only if it does not.
+    """Builds the promotion that the noise model chooses, and a larger one only if that is unlikely to pass.
 
     Returns `plain` if the whole budget is no help.
     """
     choices, best = _choices(calibration, budget), plain
+    verdict = plain.verdict
+    in_doubt = verdict.frames < FEW_FRAMES and verdict.name != "failed" and verdict.margin_db > -OPTIMISM_DB
+    if plain.likely or in_doubt:
+        choices = [choice for choice in choices if choice.added_time <= CHEAP]
     slope = plain.error  # of the gate's error against the modelled noise; each build corrects it
     for builds_left in reversed(range(BUILDS)):
         if not choices:
             break
-        enough = [plain.error - slope * (1 - choice.noise_left) <= 10 ** (-AIM_DB / 10) for choice in choices]
-        place = enough.index(True) if any(enough) and builds_left else len(choices) - 1
+        errors = [plain.error - slope * (1 - choice.noise_left) for choice in choices]
+        place = _enough(choices, errors) if builds_left else len(choices) - 1
         choice, choices = choices[place], choices[place + 1 :]
-        tried = attempt(calibration, choice.promotion, goal)
-        if tried.good:
-            return tried
-        if tried.passes and not best.passes:
+        tried = attempt(calibration, choice.promotion, goal, plain.built)
+        if tried.passes and tried.error < best.error:
             best = tried
+        if best.likely:
+            break
         slope = (plain.error - tried.error) / max(1 - choice.noise_left, 1e-9)
     return best
+
+
+def _enough(choices: list[PromotionStep], errors: list[float]) -> int:
+    """The place of the first that is expected to reach the aim if that is cheap, or else to be good; else the last."""
+    for margin_db, most_time in ((AIM_DB, CHEAP), (OPTIMISM_DB, np.inf)):
+        for place, (choice, error) in enumerate(zip(choices, errors)):
+            if error <= 10 ** (-margin_db / 10) and choice.added_time <= most_time:
+                return place
+    return len(choices) - 1
 
 
 def could_go_further(calibration: Calibration, budget: float) -> bool:
@@ -124,6 +140,13 @@ def _choices(calibration: Calibration, budget: float) -> list[PromotionStep]:
     groups: set[TiedTensors] = set()
     nodes: set[ir.Node] = set()
     choices: list[PromotionStep] = []
+
+    def step() -> PromotionStep:
+        graph, costs = calibration.model.graph, calibration.scheme.costs
+        added_time = widening_time((node for node in graph if node in nodes), costs) / model_time(graph, costs)
+        promotion = Promotion(frozenset(groups), frozenset(map(name, nodes)))
+        return PromotionStep(promotion, noise_left / all_noise, added_time)
+
     for candidate in candidates:
         cost = sum(macs(node) for node in set(candidate.nodes) - nodes)
         forbidden = any(node.op_type in calibration.scheme.narrow_ops for node in candidate.nodes)
@@ -135,11 +158,9 @@ def _choices(calibration: Calibration, budget: float) -> list[PromotionStep]:
         if candidate.group:
             groups.add(candidate.group)
         if noise_left < 0.8 * noise_at_last_choice:
-            choices.append(
-                PromotionStep(Promotion(frozenset(groups), frozenset(map(name, nodes))), noise_left / all_noise)
-            )
+            choices.append(step())
             noise_at_last_choice = noise_left
-    whole = PromotionStep(Promotion(frozenset(groups), frozenset(map(name, nodes))), noise_left / all_noise)
+    whole = step()
     return [*(choice for choice in choices if choice.promotion != whole.promotion), whole] if nodes else []
 
 
@@ -155,7 +176,8 @@ def _candidates(calibration: Calibration) -> list[Candidate]:
             unmeasured = any(name(value) not in calibration.sensitivity.gains for value in group.sources)
             estimate = noise.total / len(noise.activations) if unmeasured else amount
             found.append(Candidate(estimate, group, _layers_around(calibration, group)))
-    return sorted(found, key=lambda candidate: -candidate.noise_for_cost)
+    costs = calibration.scheme.costs
+    return sorted(found, key=lambda candidate: -candidate.noise / (1 + widening_time(candidate.nodes, costs)))
 
 
 def _layers_around(calibration: Calibration, group: TiedTensors) -> list[ir.Node]:

@@ -16,9 +16,11 @@ from edgeship.graph.ir.qdq import QuantParams
 from edgeship.graph.runtime import Feed
 from edgeship.graph.verify.equivalence import difference
 from edgeship.quantize import fallbacks
+from edgeship.quantize.calibration.sharing import Share
 from edgeship.quantize.calibrator import Calibration, Promotion, QdqModel
 from edgeship.quantize.copying import CopyBuilder
 from edgeship.quantize.equalisation.equalise import PRICE
+from edgeship.quantize.equalisation.huge_tokens import without_caps
 from edgeship.quantize.mixed import Attempt, Goal, attempt, could_go_further, promote, share_of_macs
 from edgeship.quantize.qdq.partial import complete, with_gaps
 from edgeship.quantize.qdq.portable import portable
@@ -30,7 +32,7 @@ from edgeship.quantize.subgraphs import feed_for, subgraph_session
 from edgeship.quantize.tensors import is_activation, name
 from edgeship.quantize.workers import Workers
 from edgeship.results.quantization import FORMAT, Method, MixedPrecision, Quantization, SixteenBitLayer
-from edgeship.results.task import TaskRecord, may_have_scores
+from edgeship.results.task import TaskRecord
 
 log = logging.getLogger(__name__)
 
@@ -51,8 +53,12 @@ def quantize(
     settings: QuantizeSettings,
     thresholds: Thresholds | None = None,
     task: TaskRecord | None = None,
+    share: Share | None = None,
 ) -> Quantized:
-    """Quantises a copy of the model. The gate, by `thresholds` and `task`, decides whether a layer needs 16 bits."""
+    """Quantises a copy of the model. The gate, by `thresholds` and `task`, decides whether a layer needs 16 bits.
+
+    `share` keeps what is measured for other builds of this model on these frames.
+    """
     if scheme is None or settings.method == "none":
         log.info("The model stays in float")
         return Quantized(model, None, _record(None, "none", {}, model.graph))
@@ -63,7 +69,7 @@ def quantize(
     log.info("Quantising to scheme %s by method %s, on %d frames", scheme.name, settings.method, len(frames))
     goal, may_widen = Goal(thresholds or Thresholds(), task), settings.mixed and scheme.has_16_bits
     with threadpool_limits(1), Workers(model.graph) as workers:
-        at_price = partial(_calibrated, model, frames, scheme, settings, workers, task)
+        at_price = partial(_calibrated, model, frames, scheme, settings, workers, task, share)
         calibration = at_price(PRICE)
         usual_time, mixed = calibration.split_time, None
         if may_widen or (settings.optimise == "speed" and usual_time):
@@ -91,7 +97,7 @@ def quantize(
     for sentence in record["fallbacks"]:
         log.info("%s", sentence)
     written = portable(built.model) if scheme.onnxruntime_kernels else built.model
-    return Quantized(written, calibration.model if calibration.changed else None, record)
+    return Quantized(written, without_caps(calibration.model) if calibration.changed else None, record)
 
 
 def _calibrated(
@@ -101,14 +107,14 @@ def _calibrated(
     settings: QuantizeSettings,
     workers: Workers,
     task: TaskRecord | None,
+    share: Share | None,
     price: float,
 ) -> Calibration:
     """Equalised, if the result can be shown to equal the source."""
-    has_scores = task is None or may_have_scores(task)
-    calibration = Calibration(model, frames, scheme, settings, workers, has_scores=has_scores, price=price)
-    error = _equalised_error(model, calibration.model, frames[0], workers) if calibration.changed else 0.0
+    calibration = Calibration(model, frames, scheme, settings, workers, task=task, price=price, share=share)
+    error = _equalised_error(model, without_caps(calibration.model), frames[0], workers) if calibration.changed else 0.0
     if error > TOLERANCE:  # as when a sort turns on the last bits of its input
-        calibration = Calibration(model, frames, scheme, settings, workers, may_change=False, has_scores=has_scores)
+        calibration = Calibration(model, frames, scheme, settings, workers, may_change=False, task=task)
     calibration.equalised_error = error
     return calibration
 

@@ -57,6 +57,7 @@ class Scheme:
     splits_gates: bool = True  # x * gate(x) may gain a per-channel Mul, so that x can be equalised
     convolved_gates: bool = False  # that Mul is quicker as a depthwise Conv, which it becomes if `per_channel`
     folds_hard_sigmoids: bool = False  # the layer before one computes its line, and a fused Clip its ends
+    float_norms: bool = False  # a LayerNormalization computes in float, where a Mul before it need not round
     biased_products: bool = False  # a MatMul and its bias may become one Gemm between two Reshapes
     costs: LayerCosts = field(default_factory=LayerCosts)
 

@@ -22,6 +22,7 @@ CERTAIN = 5.0  # the logit of a score within two steps of 1
 PER_OCTAVE = 12
 STRETCHES = 2 ** (1.5 - np.arange(5 * PER_OCTAVE) / PER_OCTAVE)  # of the range seen
 UNSEEN = ((1.0, 0.8), (3.0, 0.2))  # an exponential tail as two points: distance in its scale, and share
+DIPPING = ("HardSwish", "Gelu", "Mish")
 LEAST_TAIL = 0.05  # of a channel's record
 
 
@@ -87,7 +88,7 @@ def least_noise(
     for sign, limit, least in ((-1, -bottom, -kept[0]), (1, top, kept[1])):
         furthest = max(float(stats[name(value)].end(sign).max()) for value in group.members)
         reach = furthest - sign * origin
-        if reach <= 0 or furthest >= limit * RESTING:
+        if reach <= 0 or furthest >= limit * RESTING or (sign < 0 and any(map(_has_a_dip, group.sources))):
             sides.append((np.array([max(furthest * _margin(group, spec), least)]), np.zeros(1)))
             continue
         ends = np.maximum(np.minimum(sign * origin + reach * STRETCHES, limit), least)
@@ -101,6 +102,15 @@ def least_noise(
     noise = rounding * scales**2 + below[:, None] + above
     best_low, best_high = np.unravel_index(noise.argmin(), noise.shape)
     return spec.params(-lows[best_low], highs[best_high])
+
+
+def _has_a_dip(value: ir.Value) -> bool:
+    """Whether it is x * gate(x). Its lowest values are no tail: much of a channel can lie in the dip below zero."""
+    node = value.producer()
+    if node is None or node.op_type != "Mul":
+        return node is not None and node.op_type in DIPPING
+    gates = [gate for gate in node.predecessors() if "Sigmoid" in gate.op_type]
+    return any(shape(gate.outputs[0]) == shape(value) for gate in gates)
 
 
 def _margin(group: TiedTensors, spec: QuantSpec) -> float:
@@ -121,7 +131,7 @@ def _clipping_noise(
     extreme, gains = stats.end(sign) - sign * origin, sensitivity.peak_gains[name(value)]
     frames, positions = len(extreme), prod(shape(value)) // len(gains)
     found = sensitivity.coherence.get((name(value), sign))
-    coherence = min(positions, COHERENCE) if found is None else max(SHALLOWER * found, LEAST_COHERENCE)
+    coherence = min(positions, COHERENCE) if found is None else np.maximum(SHALLOWER * found, LEAST_COHERENCE)
     ranked = np.sort(extreme, 0)[-min(frames, 7) :]
     tail = np.maximum(ranked.mean(0) - ranked[0], LEAST_TAIL * ranked[-1])
     unseen = [np.minimum(ranked[-1] + distance * tail, limit - sign * origin) for distance, _ in UNSEEN]
@@ -129,7 +139,7 @@ def _clipping_noise(
     chances = np.array([*[1] * frames, *(share for _, share in UNSEEN)]) / frames
     far = np.nonzero(shares > STRETCHES[-1])
     shares = shares[far].astype(np.float64)
-    weights = chances[far[0]] * gains[far[1]] * coherence / positions
+    weights = chances[far[0]] * (gains * coherence)[far[1]] / positions
     first = np.clip(1 - PER_OCTAVE * np.log2(shares / STRETCHES[0]), 0, None).astype(np.intp)  # stretch that clips it
     # Running sums of the weights, and of their first and second moments, give every stretch's squared error at once.
     count, total, squares = (

@@ -25,6 +25,14 @@ class OutputSamples:
     tensor: ir.Value  # that they are from: the layer's output, or the residual sum that it completes
     skip: ir.Value | None  # the other part of that sum
 
+    def move_to(self, places: np.ndarray, slot: int) -> None:
+        """Takes every other sample of one frame at these places, which are shares of a map's height and width."""
+        sizes = shape(self.layer.result)
+        if self.layer.is_convolution and len(sizes) == 4 and 2 * self.positions.shape[1] <= self.layer.positions:
+            moved = self.positions[slot, ::2][: len(places)]
+            rows, columns = (places[: len(moved)] * sizes[2:]).astype(int).T
+            moved[:] = rows * sizes[3] + columns
+
 
 def spread(count: int, most: int) -> list[int]:
     """At least one of `count` indices, evenly spaced."""

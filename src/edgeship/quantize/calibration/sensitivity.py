@@ -5,7 +5,7 @@ Random signs are put on the outputs and sent backwards, so one run measures ever
 
 from __future__ import annotations
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import reduce
 from math import prod
@@ -14,7 +14,7 @@ import numpy as np
 import onnx_ir as ir
 
 from edgeship.graph.analysis.ranges import clamp_of
-from edgeship.graph.ir.nodes import shape, sole_reader
+from edgeship.graph.ir.nodes import shape, sole_reader, upstream
 from edgeship.graph.ir.operators import SHAPE_ONLY
 from edgeship.graph.runtime import Feed
 from edgeship.quantize.calibration.gradients import backward
@@ -27,6 +27,8 @@ from edgeship.quantize.weights.layers import layers_of
 from edgeship.quantize.workers import Workers
 
 ALL_NOISE = 1.0  # an estimate above the outputs' whole power, as for a mask of 0 and -1e9, means no more than this
+BACKGROUND = 0.05  # the weight that all output values keep, beside those that are important
+LOGIT_SPREAD = 3.0
 TRIAL_CUT = 0.6  # of the way from a channel's mean to its extreme
 # A saturated score hides the noise before it on most frames, so outputs are taken from before these.
 AFTER_HEADS = (
@@ -45,9 +47,9 @@ class Sensitivity:
     gains: dict[str, np.ndarray] = field(default_factory=dict)  # by channel, for unit noise at every position
     peak_gains: dict[str, np.ndarray] = field(default_factory=dict)  # the same, had no position been clamped
     variances: dict[str, np.ndarray] = field(default_factory=dict)  # by channel, of the tensors that layers read
-    # By end, -1 or 1: what clipping really costs, over what one independent error a channel would. Neighbours that
+    # By end, -1 or 1, and channel: what clipping really costs, over what one independent error would. Neighbours that
     # are clipped together raise it, and a norm that divides the extremes down lowers it.
-    coherence: dict[tuple[str, int], float] = field(default_factory=dict)
+    coherence: dict[tuple[str, int], np.ndarray] = field(default_factory=dict)
     overflowed: list[str] = field(default_factory=list)  # tensors with a gradient that is not finite, and counts as 0
 
 
@@ -59,13 +61,21 @@ def measure(
     probes: int,
     clipped: Collection[ir.Value] = (),
     has_scores: bool = True,
+    importance: Mapping[int, Feed] | None = None,
 ) -> Sensitivity:
-    """Runs `probes` frames forwards and backwards. Coherence is measured only for the tensors in `clipped`."""
+    """Runs `probes` frames forwards and backwards. Coherence is measured only for the tensors in `clipped`.
+
+    With the `importance` of each output value on some frames, those are probed, and little else counts.
+    """
     graph, channels, builder = model.graph, ChannelAxes(model.graph), CopyBuilder.whole(model)
     last = {head: squashed and has_scores for head, squashed in heads(graph).items()}
     seeds = {head: builder.input(head, "seed") for head in last}
     weighted = {head: _favouring_scores(builder, head, seed) if last[head] else seed for head, seed in seeds.items()}
-    gradients = _gradients(builder, graph, weighted)
+    stressed = [value for value in graph.outputs if importance and name(value) in next(iter(importance.values()))]
+    stresses = {value: builder.input(value, "stress") for value in stressed}
+    gradients = _gradients(builder, graph, [*weighted.items(), *stresses.items()])
+    before_heads = {value for node in upstream(list(last)) for value in (*node.inputs, *node.outputs)} | set(last)
+    gradients = {value: gradient for value, gradient in gradients.items() if value in before_heads}
     # For each tensor: its "gain", its "power", and the effect of clipping its low (-1) or high (1) end.
     sums: dict[tuple[ir.Value, str | int], ir.Value] = {}
     read = {layer.source for layer in layers_of(graph)}
@@ -84,11 +94,16 @@ def measure(
         return found
     runner = subgraph_session(builder, [builder.op("Concat", *sums.values(), axis=0)])
     builder.release()
-    probed = [index * len(frames) // probes for index in range(probes)]
+    choices = list(importance) if importance else range(len(frames))
+    probed = [choices[index * len(choices) // probes] for index in range(probes)]
+    plain, stress = (BACKGROUND**0.5, _stress(importance, len(last))) if importance else (1, 0)
 
     def probe(index: int) -> np.ndarray:
         rng = np.random.default_rng(index)
-        signs = {name(seed): _signs(rng, head, stats[name(head)]) for head, seed in seeds.items()}
+        signs = {name(seed): _signs(rng, head, plain * _size(head, stats[name(head)])) for head, seed in seeds.items()}
+        for value, seed in stresses.items():
+            assert importance
+            signs[name(seed)] = _signs(rng, value, stress) * importance[probed[index]][name(value)]
         return runner.run(None, feed_for(runner, frames[probed[index]] | signs))[0]
 
     results = np.array(workers.all(probe, range(probes)))
@@ -110,8 +125,12 @@ def _enter(
     if isinstance(kind, int):
         extremes = stats.end(kind)[np.mod(probed, len(stats.high))]
         excess = np.maximum(extremes - _cut(stats, kind), 0)
-        if lone := np.mean(excess**2, 0) @ found.peak_gains[key] / positions:
-            found.coherence[key, kind] = sums.sum() / lone
+        lone = np.mean(excess**2, 0) * found.peak_gains[key] / positions
+        if (cut := lone > 0).any():
+            # A level channel is clipped all over the picture, and a spiky one in a few places. Each one's own figure is
+            # noisy, so it goes half the way to that of all.
+            of_all = sums.sum() / lone.sum()
+            found.coherence[key, kind] = np.sqrt(of_all * np.divide(sums, lone, np.full_like(sums, of_all), where=cut))
     elif kind == "power":
         # The means are from other frames than the squares, so their difference can be near zero or below it.
         found.variances[key] = np.maximum(sums / positions - stats.mean**2, sums / positions / 16)
@@ -166,10 +185,12 @@ def _favouring_scores(builder: CopyBuilder, head: ir.Value, seed: ir.Value) -> i
     return builder.op("Mul", seed, builder.op("Sqrt", builder.op("Mul", builder.op("Add", share, 1.0), 0.5)))
 
 
-def _gradients(builder: CopyBuilder, graph: ir.Graph, seeds: dict[ir.Value, ir.Value]) -> dict[ir.Value, ir.Value]:
+def _gradients(
+    builder: CopyBuilder, graph: ir.Graph, seeds: list[tuple[ir.Value, ir.Value]]
+) -> dict[ir.Value, ir.Value]:
     """Adds the backward pass, and returns the gradient at each tensor, the last tensor first."""
     arriving: dict[ir.Value, list[ir.Value]] = {value: [] for value in activations(graph)}
-    for head, seed in seeds.items():
+    for head, seed in seeds:
         arriving[head].append(seed)
     totals: dict[ir.Value, ir.Value] = {}
 
@@ -192,8 +213,17 @@ def _squares(builder: CopyBuilder, tensor: ir.Value, sizes: tuple[int, int, int]
     return builder.by_channel("ReduceSum", builder.op("Mul", tensor, tensor), sizes)
 
 
-def _signs(rng: np.random.Generator, head: ir.Value, stats: ChannelStats) -> np.ndarray:
-    """Random signs, sized so that every head counts alike, whatever its range and however many values it has."""
+def _size(head: ir.Value, stats: ChannelStats) -> float:
+    """Of the signs with which every head counts alike, whatever its range and however many values it has."""
     spread = max(float(np.sqrt(np.mean((np.stack([stats.high, stats.low]) - stats.mean.mean()) ** 2))), 1e-12)
-    size = np.float32(1 / (spread * prod(shape(head)) ** 0.5))
-    return np.where(rng.integers(0, 2, shape(head), np.bool_), size, -size)
+    return float(1 / (spread * prod(shape(head)) ** 0.5))
+
+
+def _stress(importance: Mapping[int, Feed], heads: int) -> float:
+    """The factor with which what is important counts as much as all heads of logits otherwise do."""
+    power = np.mean([sum(np.vdot(part, part) for part in parts.values()) for parts in importance.values()])
+    return float((heads / power) ** 0.5 / LOGIT_SPREAD) if power else 0.0
+
+
+def _signs(rng: np.random.Generator, head: ir.Value, size: float) -> np.ndarray:
+    return np.where(rng.integers(0, 2, shape(head), np.bool_), np.float32(size), np.float32(-size))

@@ -14,6 +14,7 @@ from edgeship.graph.analysis.ranges import Range, clamp_of, useful_range
 from edgeship.graph.ir.nodes import attribute, shape, sole_reader
 from edgeship.graph.runtime import Feed, run
 from edgeship.progress import track
+from edgeship.quantize.calibration.objects import Objects
 from edgeship.quantize.calibration.samples import OutputSamples, empty_samples, sampled_frames, spread
 from edgeship.quantize.copying import CopyBuilder
 from edgeship.quantize.subgraphs import feed_for, subgraph_session
@@ -59,8 +60,10 @@ class Observations:
     answers: dict[int, Feed]  # the outputs for some of the frames
 
 
-def observe(model: ir.Model, frames: Sequence[Feed], workers: Workers, solved_frames: int) -> Observations:
-    """Runs every frame once. Layers' outputs are sampled on up to `solved_frames` of them."""
+def observe(
+    model: ir.Model, frames: Sequence[Feed], workers: Workers, solved_frames: int, objects: Objects | None = None
+) -> Observations:
+    """Runs every frame once. Layers' outputs are sampled on up to `solved_frames` of them, and half on `objects`."""
     graph, builder = model.graph, CopyBuilder.whole(model)
     collector = StatsCollector(builder, len(frames))
     chosen = sampled_frames(graph, len(frames), solved_frames) if solved_frames else []
@@ -78,7 +81,10 @@ def observe(model: ir.Model, frames: Sequence[Feed], workers: Workers, solved_fr
             answers[index] = {output: results[output].copy() for output in outputs}
         if index in chosen:
             slot = chosen.index(index)
+            places = objects.places(results, np.random.default_rng(index)) if objects else None
             for kept in samples.values():
+                if places is not None:
+                    kept.move_to(places, slot)
                 kept.values[:, slot] = kept.layer.by_channel(results[name(kept.tensor)]).take(kept.positions[slot], 1)
         return results[name(collector.tensor)].copy()
 

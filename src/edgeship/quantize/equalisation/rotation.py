@@ -5,6 +5,7 @@ all-ones direction alone. The layers that write the stream take the rotation in,
 """
 
 import logging
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -13,6 +14,9 @@ import scipy.fft
 
 from edgeship.graph.ir.edit import set_input
 from edgeship.graph.ir.nodes import attribute, constant, operand, shape
+from edgeship.graph.runtime import Feed
+from edgeship.quantize.copying import CopyBuilder
+from edgeship.quantize.subgraphs import feed_for, subgraph_session
 from edgeship.quantize.tensors import ChannelAxes, is_activation
 from edgeship.quantize.weights.layers import WeightedLayer
 
@@ -33,7 +37,39 @@ class Region:
 
 def rotate_streams(graph: ir.Graph) -> bool:
     """Rotates each residual stream that can be. Returns whether anything was changed."""
-    channels, visited, changed = ChannelAxes(graph), set[ir.Value](), False
+    streams = list(_streams(graph))
+    for stream, after in streams:
+        norm = next(iter(after))
+        size = shape(norm.inputs[0])[-1]
+        # The norms ignore each token's mean, so the stream need not spend its range on that.
+        _rotate(stream, after, _rotation(size), _rotation(size) - np.float32(1 / size))
+        log.info("The residual stream that %s reads is rotated", norm.name)
+    return bool(streams)
+
+
+def flatten_streams(model: ir.Model, frame: Feed) -> bool:
+    """Turns each stream further, until all channels of its largest token have one size. No range can then be less."""
+    streams = list(_streams(model.graph))
+    for stream, after in streams:
+        runner = subgraph_session(CopyBuilder.whole(model), list(dict.fromkeys(_input(norm) for norm in after)))
+        tokens = np.concatenate([x.reshape(-1, x.shape[-1]) for x in runner.run(None, feed_for(runner, frame))])
+        largest = tokens[tokens.var(1).argmax()]
+        largest = largest - largest.mean()
+        flat = np.sign(largest - np.median(largest))
+        flat -= flat.mean()
+        turn = _reflection(largest - flat * largest.std() / (flat.std() or 1))
+        _rotate(stream, after, turn, turn)
+    return bool(streams)
+
+
+def _input(norm: ir.Node) -> ir.Value:
+    assert norm.inputs[0] is not None
+    return norm.inputs[0]
+
+
+def _streams(graph: ir.Graph) -> Iterator[tuple[Region, dict[ir.Node, Region]]]:
+    """Each residual stream that can be rotated, with what follows the norms that read it."""
+    channels, visited = ChannelAxes(graph), set[ir.Value]()
     for node in graph:
         source = node.inputs[0] if node.op_type == "LayerNormalization" else None
         if source is None or source in visited or not is_activation(source):
@@ -41,10 +77,7 @@ def rotate_streams(graph: ir.Graph) -> bool:
         stream = _region(source, channels)
         visited.update(stream.values)
         if channels.count(source) >= NARROWEST and (after := _normalised(stream, channels)):
-            _rotate(stream, after, _rotation(channels.count(source)))
-            changed = True
-            log.info("The residual stream that %s reads is rotated", node.name)
-    return changed
+            yield stream, after
 
 
 def _region(start: ir.Value, channels: ChannelAxes) -> Region:
@@ -89,7 +122,7 @@ def _normalised(stream: Region, channels: ChannelAxes) -> dict[ir.Node, Region] 
         if norm.op_type != "LayerNormalization" or len(norm.outputs) > 1 or any(map(is_activation, norm.inputs[1:])):
             return None
         last = len(shape(norm.inputs[0])) - 1
-        if attribute(norm, "axis", -1) not in (-1, last) or channels.axis(norm.inputs[0] or norm.outputs[0]) != last:
+        if attribute(norm, "axis", -1) not in (-1, last) or channels.axis(_input(norm)) != last:
             return None
         after[norm] = region = _region(norm.outputs[0], channels)
         if list(region.writers) != [norm] or any(node.op_type in ("Add", "Sub", "Concat") for node in region.inside):
@@ -107,20 +140,25 @@ def _rotation(size: int) -> np.ndarray:
     """A cosine transform with random signs, which mixes evenly, then the reflection that puts all-ones back."""
     signs = np.random.default_rng(0).choice([-1.0, 1.0], size)
     mixing = scipy.fft.dct(np.diag(signs), type=4, norm="ortho", axis=0)
-    moved = mixing.sum(1) - 1
-    return (mixing - 2 * np.outer(moved, moved @ mixing) / (moved @ moved)).astype(np.float32)
+    return (_reflection(mixing.sum(1) - 1) @ mixing).astype(np.float32)
 
 
-def _rotate(stream: Region, after: dict[ir.Node, Region], rotation: np.ndarray) -> None:
+def _reflection(moved: np.ndarray) -> np.ndarray:
+    """Swaps two vectors of one length whose difference is `moved`, and leaves alone what is at right angles to that."""
+    return np.eye(len(moved), dtype=moved.dtype) - 2 * np.outer(moved, moved) / ((moved @ moved) or 1)
+
+
+def _rotate(stream: Region, after: dict[ir.Node, Region], rotation: np.ndarray, written: np.ndarray) -> None:
+    """What is added to the stream is multiplied by `written`, which a norm cannot tell from the `rotation`."""
     size = len(rotation)
     for layer in filter(None, map(WeightedLayer.of, stream.writers)):
         if operand(layer.node, 2) is not None:
-            set_input(layer.node, 2, rotation @ layer.bias())
-        set_input(layer.node, 1, layer.stored(rotation @ layer.weights().reshape(size, -1)))
+            set_input(layer.node, 2, written @ layer.bias())
+        set_input(layer.node, 1, layer.stored(written @ layer.weights().reshape(size, -1)))
     for node in stream.inside:
         for index, array in enumerate(map(constant, node.inputs)):
             if array is not None and array.dtype == np.float32:
-                set_input(node, index, (array * np.ones(size, np.float32)) @ rotation.T)
+                set_input(node, index, (array * np.ones(size, np.float32)) @ written.T)
     for norm, region in after.items():
         gain, bias = (constant(operand(norm, index)) for index in (1, 2))
         assert gain is not None

@@ -22,9 +22,9 @@ CEILING_ROOM = 1.5  # a channel passes through a ReLU6 unchanged only while it s
 
 @dataclass(frozen=True)
 class GatedActivation:
-    """x * gate(x). Its x can be scaled if a Mul takes the factors out again for the gate alone."""
+    """x * gate(x), or a norm of x. Its x can be scaled if a Mul takes the factors out again for that node alone."""
 
-    node: ir.Node  # the HardSwish, or the Sigmoid or HardSigmoid
+    node: ir.Node  # the HardSwish, the Sigmoid or HardSigmoid, or the LayerNormalization
     source: ir.Value
 
 
@@ -35,10 +35,12 @@ class ScaleGroups:
     none may go above its entry in `ceilings`.
     """
 
-    def __init__(self, graph: ir.Graph, stats: dict[str, ChannelStats], split_gates: bool) -> None:
+    def __init__(
+        self, graph: ir.Graph, stats: dict[str, ChannelStats], split_gates: bool, split_norms: bool = False
+    ) -> None:
         self.channels = ChannelAxes(graph)
         self.gates: list[GatedActivation] = []
-        self._seen, self._split_gates = stats, split_gates
+        self._seen, self._split_gates, self._split_norms = stats, split_gates, split_norms
         values = activations(graph)
         ends = np.cumsum([self.channels.count(value) for value in values])
         self.indices = dict(zip(values, np.split(np.arange(ends[-1]), ends[:-1])))
@@ -91,11 +93,7 @@ class ScaleGroups:
         if source not in self.indices or any(map(is_activation, node.inputs[1:])):
             return False
         if op in NORMALISATIONS:
-            self._pin(source)
-            return (
-                all(shape(value) == (self.channels.count(result),) for value in node.inputs[1:] if value)
-                and len(node.outputs) == 1
-            )
+            return self._norm(node, source)
         if op == "HardSwish" or silu_product(node):
             return self._gate(node, source)
         if op == "Clip":
@@ -168,6 +166,17 @@ class ScaleGroups:
         if node.op_type == "HardSwish":
             return self._join(node.outputs[0], source)
         self._pin(node.outputs[0])
+        return True
+
+    def _norm(self, node: ir.Node, source: ir.Value) -> bool:
+        """Its gains and bias take up the factors of its output. Without gains, it reads a stream that was rotated."""
+        channels = self.channels.count(node.outputs[0])
+        if len(node.outputs) > 1 or any(shape(value) != (channels,) for value in node.inputs[1:] if value):
+            return False
+        if self._split_norms and node.op_type == "LayerNormalization" and np.any(constant(node.inputs[1]) != 1):
+            self.gates.append(GatedActivation(node, source))
+        else:
+            self._pin(source)
         return True
 
     def _ceiling(self, node: ir.Node, source: ir.Value) -> bool:

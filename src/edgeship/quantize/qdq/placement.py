@@ -7,7 +7,7 @@ import numpy as np
 import onnx_ir as ir
 
 from edgeship.graph.analysis.ranges import EVERYTHING, Range, clamp_of, useful_range
-from edgeship.graph.ir.nodes import sole_reader
+from edgeship.graph.ir.nodes import constant, shape, sole_reader
 from edgeship.graph.ir.operators import ARITHMETIC, MATRIX_PRODUCTS, NORMALISATIONS, SHAPE_ONLY, WEIGHTED
 from edgeship.graph.ir.qdq import QuantParams
 from edgeship.quantize.parameters import QuantSpec
@@ -81,6 +81,13 @@ def unlike_outputs(graph: ir.Graph, peak: Callable[[ir.Value], float]) -> list[i
             if max(peaks) > UNLIKE_PARTS * min(peaks) or apart.intersection(node.inputs):
                 apart.update(node.outputs)
     return [value for value in activations(graph) if value in apart]
+
+
+def scalings_before_norms(graph: ir.Graph) -> list[ir.Value]:
+    """The products with a constant that only a LayerNormalization reads."""
+    scalings = [node for node in graph if node.op_type == "Mul" and constant(node.inputs[1]) is not None]
+    products = [node.outputs[0] for node in scalings if shape(node.inputs[0]) == shape(node.outputs[0])]
+    return [value for value in products if (norm := sole_reader(value)) and norm.op_type == "LayerNormalization"]
 
 
 class QdqPlacement:

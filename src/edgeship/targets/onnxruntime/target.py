@@ -32,6 +32,7 @@ class OnnxRuntime(Target):
                 scheme,
                 has_16_bits=True,
                 float_decoding=True,
+                float_norms=True,
                 biased_products=True,
                 onnxruntime_kernels=True,
                 convolved_gates=True,

@@ -64,6 +64,7 @@ class TFLite(Delegating):
                 has_16_bits=False,
                 wide_decoding=True,
                 wide_roots=True,
+                float_norms=True,
                 costs=LITERT_COSTS,
             )
             for scheme in schemes

@@ -65,10 +65,20 @@ def _output_quant(layer: QdqLayer) -> QuantParams:
 
 
 def arithmetic(layer: QdqLayer) -> View:
+    if layer.node.op_type == "Mul" and _only_feeds_a_float_norm(layer):
+        view, factors = layer.own_view(), View.plain(literal(layer.constant(1)))
+        stored = factors.with_rank(len(layer.shape)).stored(view.order)
+        return view.holding(binary("MUL", dequantised(view.tensor), stored, None))
     left, right = aligned(layer)
     if layer.node.op_type == "Mul":
         return left.holding(_product(layer, left.tensor, right.tensor))
     return left.holding(binary(BINARY_BUILTINS[layer.node.op_type], left.tensor, right.tensor, layer.quant))
+
+
+def _only_feeds_a_float_norm(layer: QdqLayer) -> bool:
+    reader = sole_reader(layer.node.outputs[0])
+    is_unrounded = reader is not None and reader.op_type == "LayerNormalization"
+    return is_unrounded and layer.capabilities.has(Capability.FLOAT) and layer.constant(1) is not None
 
 
 def _product(layer: QdqLayer, left: Tensor, right: Tensor) -> Tensor:
