@@ -1,6 +1,8 @@
 """A bundle's predict.py, which stands alone, against the code that prepared and judged its frames."""
 
 import json
+import runpy
+from functools import partial
 from itertools import product
 
 import numpy as np
@@ -9,6 +11,7 @@ from PIL import Image
 
 from edgeship.cli import predicting
 from edgeship.errors import UserError
+from edgeship.frames.classes import Classes, class_names
 from edgeship.frames.inputs import ModelInput
 from edgeship.frames.settings import Preprocess
 from edgeship.graph import runtime
@@ -92,6 +95,31 @@ def test_boxes_come_in_the_pictures_own_pixels(tmp_path, answers):
     assert Image.open(found["drawing"]).size == picture.size
 
 
+IDS = Classes(["cat", "dog"], "the labels", [1, 3])
+
+
+@pytest.mark.parametrize(
+    ("count", "background", "classes", "expected"),
+    [
+        (2, "first", Classes(["nothing", "cat", "dog"]), ["cat", "dog"]),
+        (1, "first", Classes(["nothing", "face"]), ["face"]),
+        (2, "last", Classes(["cat", "dog", "nothing"]), ["cat", "dog"]),
+        (2, "first", Classes(["cat", "dog"]), ["cat", "dog"]),
+        (3, "first", IDS, ["cat", "", "dog"]),
+        (4, None, IDS, ["", "cat", "", "dog"]),
+        (3, None, Classes(["a", "b", "c", "d"]), []),
+        (3, None, Classes(["a", "b"]), []),
+    ],
+)
+def test_a_detectors_names_are_by_the_index_that_its_decoder_gives(tmp_path, count, background, classes, expected):
+    head, sample = detectors.settle(tmp_path, detectors.yolox)
+    head["layout"] |= {"classes": count, "background": background}
+    classes.write(tmp_path)
+    io = {"inputs": [], "outputs": [{"name": name, "shape": list(x.shape)} for name, x in sample.items()]}
+    task, names = {"heads": [head], "batch": 1}, partial(class_names, tmp_path)
+    assert describe(tmp_path, OnnxRuntime("onnxruntime"), io, {"inputs": {}}, task, names, {})["classes"] == expected
+
+
 def colours(folder, task):
     """A model whose classes are red, green and blue."""
     g = detectors.Net()
@@ -137,3 +165,7 @@ def test_what_cannot_be_predicted_gets_a_remedy(tmp_path, answers):
     colours(tmp_path, "classification")
     with pytest.raises(UserError, match="unreadable"):
         answers("text.jpg")
+    model = runpy.run_path("out/bundle/predict.py")["load"]("out/bundle")
+    for wrong in np.zeros((9, 9, 3), np.float32), np.zeros((3, 9, 9), np.uint8):
+        with pytest.raises(ValueError, match="RGB bytes"):
+            model(wrong)
