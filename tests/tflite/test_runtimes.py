@@ -8,7 +8,7 @@ from edgeship.targets.tflite import runner
 from edgeship.targets.tflite.backend import MODEL, convert
 from edgeship.targets.tflite.target import TFLite
 from support.tflite_cases import CASES
-from support.tflite_layers import RUNTIMES, steps_between
+from support.tflite_layers import RUNTIMES, layer, steps_between
 from support.tflite_runtimes import prepare, python_with, run_all
 from support.vela import need_ethos
 
@@ -23,8 +23,14 @@ DECODING = (
     "Sigmoid", "softmax of channels", "conv same", "concat", "slice", "reshape", "transpose", "Clip", "Max",
     "mean of channels",
 )  # fmt: skip
+MIXED = {"from 8 bits to 16": ("results",), "from 16 bits to 8": ("inputs",)}
+FIVE_AXES = {  # as in YOLOv5's decoding
+    f"{op} of five axes by {second}": layer(op, (1, 3, 4, 5, 2), "y", second=second)
+    for op in ("Add", "Sub", "Mul", "Max")
+    for second in ((1, 1, 1, 1, 1), (1, 3, 1, 1, 2), (1, 1, 4, 5, 2))
+}
 TABLES = {"Abs", "Elu", "Erf", "Exp", "Mish", "Softplus", "Sqrt", "Log", "Reciprocal", "Pow"}
-SIXTEEN = {f"{name} in 16 bits" for name in DECODING}
+SIXTEEN = {f"{name} in 16 bits" for name in (*DECODING, *FIVE_AXES)} | MIXED.keys()
 SINCE_2_9 = {"Gelu", "Gelu tanh", "conv grouped"}
 TOO_NEW = {
     "2.7.0": {*SINCE_2_9, *TABLES, "tile", "expand", *SIXTEEN},
@@ -38,8 +44,9 @@ TOO_NEW = {
 @pytest.fixture(scope="module")
 def written(tmp_path_factory):
     root, cases = tmp_path_factory.mktemp("cases"), {}
-    wanted = {name: (case, ()) for name, case in CASES.items()}
-    wanted |= {f"{name} in 16 bits": (CASES[name], BOTH) for name in DECODING}
+    wanted = {name: (case, ()) for name, case in (CASES | FIVE_AXES).items()}
+    wanted |= {f"{name} in 16 bits": (wanted[name][0], BOTH) for name in (*DECODING, *FIVE_AXES)}
+    wanted |= {name: (CASES["Add"], wide) for name, wide in MIXED.items()}
     for name, (case, wide) in wanted.items():
         (root / name).mkdir()
         settings, _ = convert(case.quantised(wide), RUNTIMES["litert"], root / name)

@@ -152,8 +152,8 @@ def _on_onnxruntime(file: Path) -> Callable[[list[Any]], list[Any]]:
 
 
 def _in_picture(corners: np.ndarray, placed: Placement) -> np.ndarray:
-    moved = (corners - np.tile(placed.offset, 2)) * np.tile(placed.picture, 2) / np.tile(placed.scaled, 2)
-    return moved.clip(0, np.tile(placed.picture, 2))
+    picture, _, scaled, offset = np.array([pair * 2 for pair in placed])
+    return ((corners - offset) * picture / scaled).clip(0, picture)
 
 
 def _over_picture(mask: np.ndarray, placed: Placement) -> np.ndarray:

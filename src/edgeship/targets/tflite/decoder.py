@@ -161,11 +161,11 @@ def _suppressed(f: _File, class_count: int, boxes: Any, scores: Any, most: Any, 
     TFLite's NMS takes one class at a time. It takes ties in any order, so it is given ranks for scores.
     """
     flat, boxes = f.op("RESHAPE", scores, [-1]), _with_areas(f, f.op("RESHAPE", boxes, [-1, 4]))
-    passing = f.op("CAST", f.op("GREATER", flat, least), to=INT)
-    count = f.op("MAXIMUM", f.op("SUM", passing, [0]), 1)  # some releases corrupt memory when asked for the top 0
-    best = f.op("TOPK_V2", flat, count)[1]
-    ranks = f.op("SPARSE_TO_DENSE", best, f.op("SHAPE", flat), f.op("RANGE", count, 0, -1), 0)
-    ranks = f.op("CAST", f.op("MUL", ranks, passing), to=FLOAT)
+    passing = f.op("CAST", f.op("RESHAPE", f.op("WHERE", f.op("GREATER", flat, least)), [-1]), to=INT)
+    count = f.op("GATHER", f.op("SHAPE", passing), 0)
+    best = f.op("GATHER", passing, f.op("TOPK_V2", f.op("GATHER", flat, passing), count)[1])
+    ranks = f.op("CAST", f.op("RANGE", count, 0, -1), to=FLOAT)
+    ranks = f.op("SPARSE_TO_DENSE", best, f.op("SHAPE", flat), ranks, 0.0, to=FLOAT)
     ranks = f.op("RESHAPE", ranks, [class_count, -1])
     above = np.nextafter(iou.ravel()[0], np.float32(1))  # ONNX keeps a box whose overlap is just the limit
     limits = [f.constant(limit) for limit in (most.item(), above, 0.0)]

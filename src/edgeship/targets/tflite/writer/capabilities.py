@@ -23,6 +23,8 @@ class Capability(Enum):
     TABLE_LOOKUP = "a tabulated curve is a sum of ramps, made by two convolutions"
     GELU = "a Gelu is a table"
     LONG_CONCATENATION = "more than ten parts are joined ten at a time"
+    WIDENING = "int8 values become int16 by way of float"
+    BROADCAST_OF_FIVE_AXES = "neighbouring axes that broadcast alike are merged"
     INT16_EXP = "a 16-bit Exp computes in float"
     TILE = "a Tile or an Expand is a concatenation"
     MEAN_OF_ANY_AXES = "a mean is taken over the height or the width of a single image"

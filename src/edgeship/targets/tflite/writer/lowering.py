@@ -1,7 +1,8 @@
 """From a QDQ model to TFLite tensors."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from itertools import groupby
 from math import prod
 
 import onnx_ir as ir
@@ -23,7 +24,17 @@ from edgeship.targets.tflite.writer.layers import (
 from edgeship.targets.tflite.writer.layout import View
 from edgeship.targets.tflite.writer.qdq import QdqLayer, signed_params
 from edgeship.targets.tflite.writer.scheme import TABULATED
-from edgeship.targets.tflite.writer.tensors import Tensor, copied, joined, requantised, topological_order
+from edgeship.targets.tflite.writer.tensors import (
+    BROADCASTING,
+    MAX_RANK,
+    Tensor,
+    copied,
+    dequantised,
+    joined,
+    requantised,
+    reshaped,
+    topological_order,
+)
 
 MOST_PARTS = 10
 WINDOWED_BUILTINS = ("CONV_2D", "DEPTHWISE_CONV_2D", "MAX_POOL_2D", "AVERAGE_POOL_2D")
@@ -109,6 +120,10 @@ def lower(model: ir.Model, capabilities: Capabilities) -> Lowered:
         _copy_into_concatenations(tensors)
     if not capabilities.has(Capability.LONG_CONCATENATION):
         _join_in_stages(tensors)
+    if not capabilities.has(Capability.WIDENING):
+        _widen_by_float(tensors)
+    if not capabilities.has(Capability.BROADCAST_OF_FIVE_AXES):
+        _merge_broadcast_axes(tensors)
     return Lowered(inputs, outputs, {"outputs": output_ports, "inputs": input_ports}, in_float)
 
 
@@ -120,6 +135,28 @@ def _attribute(result: Tensor, node: str) -> None:
         if x.op and not x.node:
             x.node = node
             waiting += x.inputs
+
+
+def _widen_by_float(tensors: list[Tensor]) -> None:
+    for x in tensors:
+        if x.op == "QUANTIZE" and (x.inputs[0].dtype, x.dtype) == ("int8", "int16"):
+            x.inputs = (dequantised(x.inputs[0]),)
+            _attribute(x.inputs[0], x.node)
+
+
+def _merge_broadcast_axes(tensors: list[Tensor]) -> None:
+    for x in tensors:
+        if x.op not in BROADCASTING or len(x.shape) <= MAX_RANK or x.inputs[0].shape == x.inputs[1].shape:
+            continue
+        shapes = [(1,) * (len(x.shape) - len(each.shape)) + each.shape for each in (*x.inputs, x)]
+        axes = [sizes for sizes in zip(*shapes) if sizes[-1] > 1] or [(1, 1, 1)]
+        runs = [list(run) for _, run in groupby(axes, key=lambda sizes: [size == 1 for size in sizes])]
+        *operands, result = zip(*(map(prod, zip(*run)) for run in runs))
+        merged = replace(x, shape=result, inputs=tuple(map(reshaped, x.inputs, operands)), derived={})
+        restored = copied(merged, x.shape)
+        x.op, x.inputs, x.options = restored.op, restored.inputs, restored.options
+        for operand in merged.inputs:
+            _attribute(operand, x.node)
 
 
 def _join_in_stages(tensors: list[Tensor]) -> None:

@@ -17,6 +17,7 @@ from edgeship.graph.ir.qdq import QuantParams
 
 Shape = tuple[int, ...]
 MAX_RANK = 4  # of the operators that move data, which is as many as every runtime takes
+BROADCASTING = ("ADD", "SUB", "MUL", "DIV", "MAXIMUM", "MINIMUM")
 
 
 def mirrored(quant: QuantParams) -> QuantParams:
