@@ -74,7 +74,9 @@ class Subject:
         if not file.exists():
             frames = self.folder / "frames.npy"
             np.save(frames, np.concatenate([feed[self.input] for feed in self.frames(CALIBRATION)]))
-            quantise(f"{tool}, 7 bits", "per_channel", self.imported, frames, file)
+            # What NNCF makes of the imported DeiT does not load.
+            model = self.source if (tool, self.source.stem) == ("NNCF", "deit_tiny") else self.imported
+            quantise(f"{tool}, 7 bits", "per_channel", model, frames, file)
             frames.unlink()
         return file
 

@@ -38,7 +38,7 @@ def test_only_large_attention_computes_in_float_and_never_for_a_delegate(tmp_pat
     scores = Case((2, tokens, 8), [("Transpose", ["."], {"perm": [0, 2, 1]}), ("MatMul", ["x", "."], {})])
     case = then(then(scores, "Softmax", axis=2), "MatMul", "x")
     _, in_float, found = written(case, TFLite("litert").runtime(), tmp_path)
-    _, delegated, expected = written(case, TFLite("litert", delegate="libdelegate.so").runtime(), tmp_path)
+    _, delegated, expected = written(case, TFLite("litert").runtime(delegated=True), tmp_path)
     assert (len(in_float), delegated) == (floats, [])
     assert np.abs(found - expected).max() < 0.02 * np.ptp(expected)
 

@@ -40,8 +40,8 @@ def _runtimes(delegated: bool = False) -> tuple[TFLiteRuntime, ...]:
 
 @dataclass
 class TFLite(Delegating):
-    def runtime(self) -> TFLiteRuntime:
-        for runtime in _runtimes(bool(self.delegate)):
+    def runtime(self, delegated: bool = False) -> TFLiteRuntime:
+        for runtime in _runtimes(delegated):
             if runtime.name == self.name:
                 return runtime
         raise UserError(f"There is no TFLite runtime called '{self.name}'", "Set target to litert or armnn.")
@@ -82,7 +82,7 @@ class TFLite(Delegating):
     def build(self, job: Build) -> Built:
         from edgeship.targets.tflite.backend import build
 
-        return build(job, self.runtime(), self.delegate_settings())
+        return build(job, self.runtime(bool(self.delegate)), self.delegate_settings())
 
     def c_runtime(self) -> Path:
         return Path(__file__).with_name("templates")
