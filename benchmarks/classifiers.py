@@ -48,5 +48,5 @@ def flips(expected: np.ndarray, got: np.ndarray) -> float:
 
 
 def top1(got: np.ndarray) -> float:
-    """In per cent, for answers to the EVALUATION pictures."""
-    return 100 * float(np.mean(got == EVALUATION))
+    """In per cent, for answers to the first of the EVALUATION pictures."""
+    return 100 * float(np.mean(got == EVALUATION[: len(got)]))

@@ -122,6 +122,8 @@ def main() -> None:
     parser.add_argument("--schemes", nargs="+", default=["per_channel"])
     parser.add_argument("--tools", nargs="+", default=TOOLS)
     parser.add_argument("--dense", action="store_true")
+    parser.add_argument("--growth", action="store_true", help="also quantise the first model on more and larger frames")
+    parser.add_argument("--scored", type=int, default=len(EVALUATION), help="pictures; few, if only the cost is wanted")
     given = parser.parse_args()
     if not given.models or not given.pictures:
         parser.error("--models and --pictures are needed")
@@ -134,13 +136,14 @@ def main() -> None:
             )
             return
         np.save(work / "64.npy", tensors(given.pictures, CALIBRATION))
-        np.save(work / "scored.npy", tensors(given.pictures, EVALUATION))
+        np.save(work / "scored.npy", tensors(given.pictures, EVALUATION[: given.scored]))
         sources = [given.models / f"{name}.onnx" for name in given.names]
-        rows = [row for source in sources for row in accuracy(source, given.schemes, given.tools, work)]
+        scores = (row for source in sources for row in accuracy(source, given.schemes, given.tools, work))
         header = ["Model", "Scheme", "Quantiser", "Flips %", "Top-1 %", "Seconds", "Peak MB"]
-        table("Int8 accuracy and its cost", header, rows)
-        rows = growth(sources[0], given.pictures, work)
-        table(f"Quantising {sources[0].stem} as the job grows", ["Pixels a side", "Frames", "Seconds", "Peak MB"], rows)
+        table("Int8 accuracy and its cost", header, scores)
+        if given.growth:
+            rows = growth(sources[0], given.pictures, work)
+            table(f"{sources[0].stem} as the job grows", ["Pixels a side", "Frames", "Seconds", "Peak MB"], rows)
 
 
 if __name__ == "__main__":

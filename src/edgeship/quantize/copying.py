@@ -24,6 +24,7 @@ class CopyBuilder(GraphBuilder):
         self.source = source
         self.position: dict[ir.Node, int] = {}
         self._named = {value.name: value for value in inputs}
+        self._literals: dict[str, ir.Value] = {}  # the same few shapes and axes are asked for thousands of times
 
     @classmethod
     def whole(cls, source: ir.Model) -> "CopyBuilder":
@@ -59,7 +60,13 @@ class CopyBuilder(GraphBuilder):
         super().add(node)
 
     def value(self, item: Operand) -> ir.Value | None:
-        return self.counterpart(item) if isinstance(item, ir.Value) else super().value(item)
+        if isinstance(item, ir.Value):
+            return self.counterpart(item)
+        if not isinstance(item, list | int | float):
+            return super().value(item)
+        if (key := repr(item)) not in self._literals:
+            self._literals[key] = self.constant(item)
+        return self._literals[key]
 
     def counterpart(self, value: ir.Value) -> ir.Value:
         """The copy's value for one of the source. A constant is taken over when it is first asked for."""

@@ -10,6 +10,7 @@ import onnx_ir as ir
 from edgeship.evaluate.gate import Verdict, judge
 from edgeship.evaluate.settings import Thresholds
 from edgeship.graph.analysis.macs import macs
+from edgeship.graph.ir.nodes import attribute, producer, shape
 from edgeship.quantize.calibrator import Calibration, Promotion, QdqModel
 from edgeship.quantize.costs import model_time, widening_time
 from edgeship.quantize.qdq.placement import TiedTensors
@@ -174,10 +175,17 @@ def _candidates(calibration: Calibration) -> list[Candidate]:
         if not group.fixed:
             # What comes after the tensors that were measured is an output, and cheap to widen.
             unmeasured = any(name(value) not in calibration.sensitivity.gains for value in group.sources)
-            estimate = noise.total / len(noise.activations) if unmeasured else amount
+            estimate = noise.total / len(noise.activations) if unmeasured else amount * _lost_attention(group)
             found.append(Candidate(estimate, group, _layers_around(calibration, group)))
     costs = calibration.scheme.costs
     return sorted(found, key=lambda candidate: -candidate.noise / (1 + widening_time(candidate.nodes, costs)))
+
+
+def _lost_attention(group: TiedTensors) -> float:
+    """Rounding errors are taken to cancel. But a Softmax over more keys than it has steps rounds most of them down."""
+    softmaxes = [node for value in group.sources if (node := producer(value, "Softmax"))]
+    keys = max((shape(node.outputs[0])[attribute(node, "axis", -1)] for node in softmaxes), default=0)
+    return max(1.0, keys / 256) ** 2
 
 
 def _layers_around(calibration: Calibration, group: TiedTensors) -> list[ir.Node]:
