@@ -19,11 +19,12 @@ def prefect_server(home: Path) -> Iterator[dict[str, str]]:
         port = probe.getsockname()[1]
     env = {"PREFECT_HOME": str(home), "PREFECT_API_URL": f"http://127.0.0.1:{port}/api"}
     command = [str(BIN / "prefect"), "server", "start", "--host", "127.0.0.1", "--port", str(port), "--no-ui"]
-    with subprocess.Popen(command, env=os.environ | env, stdout=subprocess.DEVNULL) as server:
+    log = home.with_suffix(".log")  # stopped while it still records a run, it prints pages of tracebacks
+    with log.open("w") as file, subprocess.Popen(command, env=os.environ | env, stdout=file, stderr=file) as server:
         try:
             while not _answers(f"{env['PREFECT_API_URL']}/health"):
                 if server.poll() is not None:
-                    raise SystemExit("The Prefect server did not start.")
+                    raise SystemExit(f"The Prefect server did not start:\n{log.read_text()}")
                 time.sleep(0.5)
             yield env
         finally:
