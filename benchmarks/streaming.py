@@ -2,7 +2,8 @@
 
 --models holds silero_vad.onnx and its test recording, speech.wav. Only the sample rate and the input size are given.
 The other model is the tests' LSTM, one of whose cells counts without bound; it is run on steps that it has not seen.
-The bundle's runner keeps the state. On am68a, whose compiler is not run here, the int8 model is fed its own.
+The bundle's runner keeps the state. On am68a, whose compiler is not run here, and after a failed gate, the int8 model is
+fed its own.
 """
 
 import json
@@ -37,7 +38,7 @@ def with_its_state(path: Path, output: str, sizes: list[int], **pinned: np.ndarr
 
 
 def shipped(out: Path, output: str, sizes: list[int]) -> Model:
-    if json.loads((out / "summary.json").read_text())["status"] == "prepared":
+    if json.loads((out / "summary.json").read_text())["status"] != "deployed":
         return with_its_state(out / "quantized.onnx", output, sizes)
     bundle = out / "bundle"
     return runpy.run_path(str(bundle / "runner.py"))["load"](bundle, json.loads((bundle / "manifest.json").read_text()))
