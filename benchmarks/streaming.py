@@ -2,8 +2,8 @@
 
 --models holds silero_vad.onnx and its test recording, speech.wav. Only the sample rate and the input size are given.
 The other model is the tests' LSTM, one of whose cells counts without bound; it is run on steps that it has not seen.
-The bundle's runner keeps the state. On am68a, whose compiler is not run here, and after a failed gate, the int8 model is
-fed its own.
+The bundle's runner keeps the state. On am68a, whose compiler is not run here, and after a failed gate, the int8 model
+is fed its own.
 """
 
 import json
