@@ -171,7 +171,8 @@ def _select(g: GraphBuilder, layout: Layout, boxes: ir.Value, scores: ir.Value) 
 def _suppress(g: GraphBuilder, nms: Suppression, boxes: ir.Value, scores: ir.Value) -> tuple[ir.Value, ir.Value]:
     """The rows that survive, and in which column of the scores."""
     by_class = g.op("Unsqueeze", g.op("Transpose", scores), [0])
-    padded = g.op("Pad", g.op("Reshape", scores, [-1]), [0, MAX_CANDIDATES])
+    flat = g.op("Reshape", scores, [-1])
+    padded = g.op("Pad", g.op("Compress", flat, g.op("Greater", flat, float(nms["min_score"]))), [0, MAX_CANDIDATES])
     leaders = g.op("TopK", padded, [MAX_CANDIDATES], sorted=0, outputs=2)[0]
     least = g.op("Max", g.op("Mul", g.op("ReduceMin", leaders), JUST_UNDER), float(nms["min_score"]))
     most = min(nms["max_per_class"], MAX_DETECTIONS)
