@@ -30,10 +30,10 @@ TARGETS = ("qualcomm", "rk3588", "ethos_u55")
 FRAMES = {
     "mobilenetv3_small": 100,
     "mobilenetv2": 16,
-    "efficientnet_b0": 16,
-    "yolox_nano": 16,
+    "efficientnet_b0": 8,
+    "yolox_nano": 8,
     "resnet18": 8,
-    "resnet50": 8,
+    "resnet50": 4,
     "deit_tiny": 8,
 }
 FEWEST = 4  # for the others, where one frame gives tens of thousands of values
