@@ -67,7 +67,7 @@ def test_hexagon_takes_16_bits_at_any_side_of_a_layer(tmp_path, htp, part):
 
 @pytest.mark.parametrize("vendor", ["qualcomm", "rockchip"])
 def test_a_silu_is_one_layer_in_the_qdq_model_as_on_the_npu(vendor, tmp_path):
-    """A rounded Sigmoid moves a few values by one step, and the weights solved for that cost YOLOX 2 to 3 dB."""
+    """A rounded Sigmoid moves a few values by one step, and the later weights would be solved for that."""
     if vendor == "qualcomm":
         need_qualcomm()
     target = Qualcomm("qualcomm") if vendor == "qualcomm" else Rockchip("rk3588", python=rockchip_python())
