@@ -214,6 +214,15 @@ def test_masks_are_scored_against_labels_of_another_size():
     assert "guessing" in verdict(expected, expected, truths=truths[::-1], labels="mask").failures[0]
 
 
+@pytest.mark.parametrize(("frames", "name"), [(30, "failed"), (100, "passed")])
+def test_enough_labels_clear_a_mask_that_is_other_but_no_worse(frames, name):
+    truth, exact, ours = masks = np.zeros((3, frames, 1, 16, 16), int)
+    for mask, start in zip(masks, (3, 2, 4)):
+        mask[..., start : start + 8, :4] = 1
+    found = verdict(exact, ours, truths=[Truth(mask=mask[0]) for mask in truth], labels="mask")
+    assert (found.name, found.metrics["mask_agreement"], found.metrics["retained"]) == (name, 0.6, 1)
+
+
 def test_an_output_that_varies_only_in_its_last_bits_is_judged_by_its_level():
     levels = np.float32([5, -4.5]).reshape(2, 1, 1)
     faint, small = (levels + size * normal(8, 1, 2, 8, 8) for size in (3e-7, 1e-3))

@@ -328,11 +328,11 @@ def _gives_indices(reading: TaskReading) -> bool:
 
 def _ignoring_its_input(judged: Judged) -> Judged:
     """The plainest lost change, which can be seen whatever the task."""
-    others = Judged(judged.reading, Score([each for each in judged.score.figures if each.name != "variation"]))
+    others = Judged(judged.reading, Score([each for each in judged.score.figures if each.name != "changes_followed"]))
     if others.verdict == "failed" or _gives_indices(judged.reading):
         return judged
     note = "as it has the same values on every frame"
-    frozen = Figure("variation", "the share of its variation that is kept", Interval(0, 0, 0), LOST, note=note)
+    frozen = Figure("changes_followed", "the share of its variation that is kept", Interval(0, 0, 0), LOST, note=note)
     return Judged(judged.reading, Score([*others.score.figures, frozen], judged.score.metrics))
 
 

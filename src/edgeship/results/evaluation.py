@@ -35,7 +35,7 @@ OUR_METRICS: dict[str, tuple[str, Unit]] = {  # each with a short title. The mos
     "neighbours": ("neighbours kept", "share"),
     "class_agreement": ("worst class kept", "share"),
     "rare_agreement": ("rarer answers unchanged", "share"),
-    "variation": ("changes followed", "share"),
+    "changes_followed": ("changes followed", "share"),
     "clipped": ("clipped", "share"),
 }
 

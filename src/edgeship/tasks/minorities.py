@@ -50,7 +50,7 @@ def lost_change(evidence: Evidence[Change]) -> list[Figure]:
         return []
     followed = evidence.ratio(*np.array(evidence.tallies).T).within(0, 1)
     title = "the share of the changes between frames that it follows"
-    return [Figure("variation", title, followed, LOST)] if followed.value < LOST else []
+    return [Figure("changes_followed", title, followed, LOST)] if followed.value < LOST else []
 
 
 def change_of_values(expected: Sequence[np.ndarray], actual: Sequence[np.ndarray]) -> Change | None:

@@ -115,7 +115,11 @@ class Segmentation(Task[Mask, MaskTally]):
         title = "the share of the float model's mIoU that is kept"
         retained = Figure("retained", title, kept, limits.min_retained, ours=ours, float_model=exact.value)
         sound = above_chance("mIoU", exact.within(0, 1), _chance(tallies))
-        return Score([retained, *figures, sound], {"miou": ours, "miou_float": exact.value})
+        metrics = {"miou": ours, "miou_float": exact.value}
+        # Given enough frames, the labels say better than the float model whether the objects are kept.
+        if evidence.independent >= limits.enough_frames and figures[0].name == "mask_agreement":
+            metrics["mask_agreement"] = figures.pop(0).interval.value
+        return Score([retained, *figures, sound], metrics)
 
     @staticmethod
     def _overlap(evidence: Evidence[MaskTally], agreed: np.ndarray, places: np.ndarray) -> Interval:

@@ -64,7 +64,7 @@ class Limits:
     min_psnr_db: float = 30.0  # of a picture, against the float model's
     min_cosine: float = 0.95  # of an embedding with the float model's, apart from what all frames share
     min_neighbours: float = 0.8  # the share of each embedding's nearest neighbours that stay near
-    enough_frames: int = 100  # from this many on, changed answers are only counted, and an mAP decides alone
+    enough_frames: int = 100  # from this many on, changed answers are only counted, and labels replace overlaps
 
     def __post_init__(self) -> None:
         for key in (setting.name for setting in fields(Limits)):

@@ -179,7 +179,7 @@ def test_a_model_may_leave_class_0_unused_where_the_ids_begin_at_1(task):
     assert score(task, [(boxes, boxes, Label(Truth(boxes=truth((A, 1))), None, [1, 2]))])[1]["map"] > 0.99
 
 
-@pytest.mark.parametrize(("kind", "lost"), [(0, "variation"), (1, "class_agreement")])
+@pytest.mark.parametrize(("kind", "lost"), [(0, "changes_followed"), (1, "class_agreement")])
 def test_what_moves_among_parked_boxes_counts(task, kind, lost):
     parked = [([30 * place, 50, 30 * place + 20, 70], 0.9, 0) for place in range(12)]
     for sees in True, False:
