@@ -4,7 +4,8 @@ A time is the least CPU time of one frame on one thread, under stock settings, w
 float model is the exported file on ONNX Runtime, for `litert` too, whose time includes converting input and output.
 The peers get the imported graph and 7-bit weights, which is their way to be right without VNNI on the quick kernels.
 One counts as right if the worst part of its output has 10 dB on 8 held-out pictures. No layer has 16 bits but for a
-detector's decoding. Building takes some minutes; with `--keep`, a second run only does the timing.
+detector's decoding. 64 pictures calibrate, and 16 for YOLOX on Ethos-U.
+Building takes some minutes; with `--keep`, a second run only does the timing.
 """
 
 import sys
@@ -41,8 +42,9 @@ MODELS = (*CLASSIFIERS, "yolox_nano")
 ON_LITERT = ("mobilenetv3_small", "deit_tiny")
 ON_ETHOS = ("mobilenetv3_small", "yolox_nano")
 PEERS = ("ONNX Runtime", "NNCF")
+EXPORTED_FOR_NNCF = ("deit_tiny", "yolox_nano")  # what it makes of their imported graphs does not load
 RIGHT_DB = 10.0
-SECONDS = 6.0  # for the turns of one model
+SECONDS = 4.0  # for the turns of one model
 
 Infer = Callable[[Feed], Feed]
 
@@ -66,7 +68,9 @@ class Subject:
         file = self.folder / f"{target.name}-{method}.onnx"
         if not file.exists():
             model, settings = import_file(self.source, target.profile()), QuantizeSettings(method, mixed=False)
-            save(quantize(model, self.frames(CALIBRATION), target.scheme(None), settings).model, file)
+            is_large = isinstance(target, Ethos) and self.source.stem not in CLASSIFIERS
+            count = 2 if method == "minmax" else 16 if is_large else None  # ranges have no bearing on cycles
+            save(quantize(model, self.frames(CALIBRATION[:count]), target.scheme(None), settings).model, file)
         return file
 
     def theirs(self, tool: str) -> Path:
@@ -74,8 +78,7 @@ class Subject:
         if not file.exists():
             frames = self.folder / "frames.npy"
             np.save(frames, np.concatenate([feed[self.input] for feed in self.frames(CALIBRATION)]))
-            # What NNCF makes of the imported DeiT does not load.
-            model = self.source if (tool, self.source.stem) == ("NNCF", "deit_tiny") else self.imported
+            model = self.source if tool == "NNCF" and self.source.stem in EXPORTED_FOR_NNCF else self.imported
             quantise(f"{tool}, 7 bits", "per_channel", model, frames, file)
             frames.unlink()
         return file
