@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 
 from edgeship.devices.agent.executors.compare import (
     OutputMismatch,
-    check_detector_scores,
+    check_detector_parts,
     distance,
     slack_for,
     tolerance_for,
@@ -35,6 +35,7 @@ MASKED = np.where(LOGITS < -4, -np.inf, LOGITS)
 FEATURES = grid(RANDOM.normal(0, 1, (3, 1, 32, 16, 16)), 0.03)
 STILL_SCENE = grid(DEPTH[:1] + RANDOM.normal(0, 0.1, DEPTH.shape), 0.01)
 NOTHING_FOUND = grid(RANDOM.random((3, 1, 400, 1)) ** 20 / 50, 1 / 255)
+HEAT = FEATURES + 8 * (RANDOM.random(FEATURES.shape) < 0.001).astype(np.float32)
 SINGLE = np.float32([[0.98], [0.99], [0.98]])
 
 
@@ -68,6 +69,8 @@ WRONG = {
     "the input ignored": (BOXES[[0, 0, 0]], BOXES),
     "the frame before, in a still scene": (jitter(STILL_SCENE, 0.01)[[0, 0, 1]], STILL_SCENE),
     "the winning logit lost": (changed(PEAKED, (0, 0, 0), 0), PEAKED),
+    "peaks cut off": (HEAT.clip(max=4), HEAT),
+    "halved scores beside good boxes": (np.concatenate([BOXES, SCORES / 2], 2), DETECTIONS),
     "a channel never written": (changed(FEATURES, np.s_[:, :, 31], 0), FEATURES),
     "a row never written": (changed(FEATURES, np.s_[..., 15, :], 0), FEATURES),
     "a detection from nowhere": (changed(NOTHING_FOUND, (0, 0, 0), 0.6), NOTHING_FOUND),
@@ -138,17 +141,45 @@ def test_a_lone_value_near_zero_may_differ_by_its_measured_error():
     assert slack(expected, 3) == slack(LOGITS, 13) == 0
 
 
-@pytest.mark.parametrize("lost", [slice(4, 5), slice(5, 24)], ids=["objectness", "classes"])
-def test_a_detector_that_lost_its_objectness_or_its_classes_is_wrong(lost):
-    def columns(start, stop):
-        return [{"output": "y", "width": 24, "inner": 2000, "start": start, "stop": stop}]
+def detector(rounding):
+    """Rows of a raw box, an objectness and 8 classes. As in a real one, a dozen rows of a frame hold an object."""
+    random = np.random.default_rng(3)
+    logits = random.normal(0, 1, (3, 1, 3000, 13)) - np.array([0] * 4 + [8] + [3] * 8)
+    logits[:, :, :12, 4:6] += (10, 5)
+    logits = grid(logits + np.random.default_rng(rounding).normal(0, 0.2, logits.shape), 0.1)
+    return np.concatenate([logits[..., :4], 1 / (1 + np.exp(-logits[..., 4:]))], -1)
 
-    manifest = {"task": {"heads": [{"layout": {"objectness": columns(4, 5), "scores": columns(5, 24)}}]}}
-    found = DETECTIONS.copy()
-    check_detector_scores("y", found, DETECTIONS, manifest)
-    found[:, :, lost] = 0
-    with pytest.raises(OutputMismatch, match=f"from column {lost.start}"):
-        check_detector_scores("y", found, DETECTIONS, manifest)
+
+def judge_detector(found):
+    def columns(start, stop):
+        return [{"output": "y", "width": 13, "inner": 1, "start": start, "stop": stop}]
+
+    manifest = {"task": {"heads": [{"layout": {"objectness": columns(4, 5), "scores": columns(5, 13)}}]}}
+    assert distance(found, detector(0), 0.4) < 0.4  # the average sees none of these
+    check_detector_parts("y", found, detector(0), manifest)
+
+
+@pytest.mark.parametrize("rounding", range(1, 6))
+def test_a_detector_that_rounds_differently_passes(rounding):
+    judge_detector(detector(rounding))
+
+
+@pytest.mark.parametrize("columns", [slice(4, 5), slice(5, 13)], ids=["objectness", "classes"])
+@pytest.mark.parametrize(
+    "fault",
+    [lambda part: part * 0, lambda part: part / 2, lambda part: part.clip(0, 0.4), lambda part: np.roll(part, 50, 2)],
+    ids=["lost", "halved", "clipped", "on other rows"],
+)
+def test_a_detectors_scores_are_judged_against_their_own_size(columns, fault):
+    found = detector(1)
+    found[..., columns] = fault(found[..., columns])
+    with pytest.raises(OutputMismatch, match=f"from column {columns.start}"):
+        judge_detector(found)
+
+
+def test_a_detector_that_lost_one_class_is_wrong():
+    with pytest.raises(OutputMismatch, match="for class 7"):
+        judge_detector(changed(detector(1), np.s_[..., 12], 0))
 
 
 @given(st.integers(-30, 30))

@@ -84,7 +84,8 @@ def timing(model: Model, manifest: Manifest, stored: Read) -> FloatTiming:
 def latency(seconds: list[float]) -> Latency | None:
     if not seconds:
         return None
-    median, p95 = np.percentile(seconds, [50, 95]) * 1000
+    # As np.percentile, which would first import numpy.ma.
+    median, p95 = np.interp([0.5, 0.95], np.linspace(0, 1, len(seconds)), sorted(seconds)) * 1000
     return {"median": round(float(median), 4), "p95": round(float(p95), 4)}
 
 
@@ -119,7 +120,7 @@ def _worst_error(answers: Frames, references: dict[str, Any], manifest: Manifest
             slack = compare.slack_for(name, expected, manifest)
             labels = compare.holds_labels(name, expected, manifest)
             worst = max(worst, compare.distance(found, expected, tolerance, slack, labels))
-            compare.check_detector_scores(name, found, expected, manifest)
+            compare.check_detector_parts(name, found, expected, manifest)
         except compare.OutputMismatch as mismatch:
             raise DeviceError(
                 f"The device computes wrong outputs: '{name}' {mismatch}. "
@@ -130,6 +131,8 @@ def _worst_error(answers: Frames, references: dict[str, Any], manifest: Manifest
 
 def _top_scores(output: Any) -> list[Score]:
     values = output.ravel().astype(np.float64)
-    places = np.argsort(-values, kind="stable")
-    finite_places = places[np.isfinite(values[places])]
-    return [(int(place), float(values[place])) for place in finite_places[:SCORES_KEPT]]
+    places = np.flatnonzero(np.isfinite(values))
+    if len(places) > SCORES_KEPT:  # a detector has millions, which would take a board seconds to sort
+        places = places[values[places] >= np.partition(values[places], -SCORES_KEPT)[-SCORES_KEPT]]
+    best = places[np.argsort(-values[places], kind="stable")[:SCORES_KEPT]]
+    return [(int(place), float(values[place])) for place in best]

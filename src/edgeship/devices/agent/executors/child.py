@@ -39,7 +39,7 @@ class Child:
         _close(theirs)
 
     def call(
-        self, function: str, arguments: tuple[object, ...], time_limit: float, heartbeat: Callable[[], None], last: bool
+        self, function: str, arguments: tuple[Any, ...], time_limit: float, heartbeat: Callable[[], None], last: bool
     ) -> Any:
         """The result, which travels as JSON. `heartbeat` is called while waiting. A failed call is always the last."""
         reply, printed = None, ""

@@ -23,6 +23,7 @@ SHARED_LEVELS = 32  # if they share the large channels' int8 scale, the small on
 REROUNDING = 1.5  # two independent errors of one size are sqrt(2) times that apart
 SCATTER = 3  # times its usual error, by which a lone value can be out
 LOPSIDED = 4  # times as many values side with another frame as with their own; by chance it is 1
+REACH = 0.25  # share of their height by which extremes may move; between runtimes, noisy detectors showed up to 0.06
 WIDEST = 10  # times the target's own tolerance
 UNRECOGNISABLE = 0.7  # an output that is all zeros, or noise, scores 1 or more
 
@@ -77,17 +78,38 @@ def distance(
     return error
 
 
-def check_detector_scores(name: str, found: np.ndarray, expected: np.ndarray, manifest: Manifest) -> None:
-    """Objectness and class scores are mostly near zero, so losing either changes an output's average very little."""
+def check_detector_parts(name: str, found: np.ndarray, expected: np.ndarray, manifest: Manifest) -> None:
+    """Objectness and class scores are mostly near zero, so a fault in either changes an output's average very little."""
+    if found.tobytes() == expected.tobytes():
+        return
     layouts = [head["layout"] for head in manifest["task"]["heads"] if "layout" in head] if "task" in manifest else []
     for part in (part for layout in layouts for part in (*layout["objectness"], *layout["scores"])):
         if part["output"] == name:
             got, wanted = (
                 values.reshape(-1, part["width"], part["inner"])[:, part["start"] : part["stop"]]
-                for values in (found, expected)
+                for values in _finite(found, expected)
             )
-            if np.ptp(got) == 0 and len(np.unique(wanted)) > FEW:
-                raise OutputMismatch(f"holds one value throughout its scores, from column {part['start']}")
+            try:
+                _check_part(got, wanted)
+            except OutputMismatch as mismatch:
+                raise OutputMismatch(f"{mismatch}, among its scores from column {part['start']}") from None
+
+
+def _check_part(found: np.ndarray, expected: np.ndarray) -> None:
+    """Both are [rows, columns, more rows], of all frames."""
+    levels = np.unique(expected)
+    if len(levels) <= FEW:
+        return
+    if np.ptp(found) == 0:
+        raise OutputMismatch("holds one value throughout")
+    _check_extremes(found, expected)
+    clear = _span(levels) * SMALL_PART
+    for column in np.flatnonzero((np.ptp(found, axis=(0, 2)) == 0) & (np.ptp(expected, axis=(0, 2)) > clear)):
+        if len(np.unique(expected[:, column])) > FEW:
+            raise OutputMismatch(f"holds one value for class {column}")
+    stands_out = len(levels) > SHARED_LEVELS and np.ptp(levels) > _span(levels) / 2
+    if stands_out and _relative(found[None], expected[None]) > UNRECOGNISABLE:
+        raise OutputMismatch("is unrecognisable")
 
 
 def holds_labels(name: str, expected: np.ndarray, manifest: Manifest) -> bool:
@@ -119,7 +141,7 @@ def _number_error(found: np.ndarray, expected: np.ndarray, tolerance: float, sla
     finite = np.isfinite(expected)
     if not np.isfinite(found[finite]).all() or (found[~finite] != expected[~finite]).any():
         raise OutputMismatch("differs from the reference in its NaN or infinite values")
-    found, expected = (np.where(finite, values, 0).astype(np.float64) for values in (found, expected))
+    found, expected = (values.astype(np.float64) for values in _finite(found, expected))
     error = _relative(found, expected, slack)
     if error == 0 or error > tolerance:
         return error
@@ -127,6 +149,7 @@ def _number_error(found: np.ndarray, expected: np.ndarray, tolerance: float, sla
     _check_blanks(found, expected)
     _check_scores(found, expected)
     _check_order(found, expected)
+    _check_extremes(found, expected)
     # Rounding scatters values. It does not shift or stretch them all, as a wrong scale or zero point does.
     shift = abs(found.mean() - expected.mean())
     stretch = abs(found.std() - expected.std())
@@ -134,6 +157,23 @@ def _number_error(found: np.ndarray, expected: np.ndarray, tolerance: float, sla
     if expected[0].size >= MANY and min(error, drift) > tolerance / 2:
         raise OutputMismatch(f"is shifted or scaled as a whole, by {drift:.3g} of its spread")
     return error
+
+
+def _finite(found: np.ndarray, expected: np.ndarray) -> list[np.ndarray]:
+    return [np.where(np.isfinite(expected), values, 0) for values in (found, expected)]
+
+
+def _check_extremes(found: np.ndarray, expected: np.ndarray) -> None:
+    """The answers are the few values that stand out. Rounding changes which those are, but hardly how far they reach."""
+    if expected.size < MANY:
+        return
+    got, wanted = (np.sort(values, axis=None).astype(np.float64) for values in (found, expected))
+    if np.count_nonzero(np.diff(wanted)) < FEW:
+        return  # a single step is a large share of the range
+    for which, end in ("highest", np.s_[-FEW:]), ("lowest", np.s_[:FEW]):
+        reached, due = got[end].mean(), wanted[end].mean()
+        if abs(reached - due) > REACH * abs(due - wanted[len(wanted) // 2]) + _span(wanted) * SMALL_PART:
+            raise OutputMismatch(f"has its {which} values near {reached:.3g}, not {due:.3g}")
 
 
 def _check_small_channels(found: np.ndarray, expected: np.ndarray) -> None:
@@ -145,8 +185,10 @@ def _check_small_channels(found: np.ndarray, expected: np.ndarray) -> None:
         peaks = sizes.max(axis=tuple(other for other in range(expected.ndim) if other != axis))
         small = peaks < peaks.max() * SMALL_PART
         part = expected.compress(small, axis)
-        if len(np.unique(part)) > SHARED_LEVELS and _relative(found.compress(small, axis), part) > UNRECOGNISABLE:
-            raise OutputMismatch(f"is wrong in its channels of small values, along axis {axis - 1}")
+        if len(np.unique(part)) > SHARED_LEVELS:
+            if _relative(found.compress(small, axis), part) > UNRECOGNISABLE:
+                raise OutputMismatch(f"is wrong in its channels of small values, along axis {axis - 1}")
+            _check_extremes(found.compress(small, axis), part)
 
 
 def _check_blanks(found: np.ndarray, expected: np.ndarray) -> None:
