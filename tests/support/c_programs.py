@@ -5,11 +5,14 @@ import shutil
 
 from filelock import FileLock
 
+from edgeship.files import sha256
 from support.system import CACHE, need, shell
 
 ONNXRUNTIME = "onnxruntime-cpp=1.24.2=*cpu"
 # Neither Debian's stable releases nor conda-forge has TFLite's C library. This package of TensorFlow's own has 2.9.
+# Its source is in tensorflow/sig-tfjs. It is only unpacked: none of its scripts or dependencies is run or fetched.
 TFLITE = "tfjs-tflite-node@0.0.2"
+TFLITE_SHA256 = "3be1632328a76a2475e5b6833253763c802c859433becb4d879ee1860e3b5284"
 STRICT = "-Wall -Wextra -Werror"
 
 
@@ -19,8 +22,10 @@ def _onnxruntime(folder):
 
 def _tflite(folder):
     folder.mkdir()
-    shell(folder, need("npm"), "pack", "--silent", "--ignore-scripts", TFLITE)
-    shell(folder, "tar", "-xzf", next(folder.glob("*.tgz")))
+    shell(folder, need("npm"), "pack", "--silent", "--ignore-scripts", "--no-update-notifier", TFLITE)
+    archive = next(folder.glob("*.tgz"))
+    assert sha256(archive) == TFLITE_SHA256
+    shell(folder, "tar", "-xzf", archive)
     (folder / "package/cc_deps/include").rename(folder / "include")
     (folder / "package/cc_deps/linux_amd64").rename(folder / "lib")
 
