@@ -4,6 +4,8 @@ import json
 import shutil
 
 import numpy as np
+import onnx
+import onnx_ir as ir
 import pytest
 from scipy import special
 
@@ -74,6 +76,7 @@ def cases(tmp_path_factory):
         folder.mkdir()
         head, shape, feeds = detector(folder, case) if callable(case) else other(*case)
         model, _ = decoder_for(head, shape)
+        ir.save(model, folder / "decoder.onnx")
         TFLite("litert").native_decoder(model, folder)
         made[folder] = feeds, on_onnxruntime(model, feeds)
     return made
@@ -108,6 +111,15 @@ def test_labels_and_masks_are_those_that_the_gate_judged(case):
 def test_an_output_of_several_decisions_has_no_decoder():
     for task in "classification", "segmentation", "regression":
         assert decoder_for({"task": task, "outputs": ["y"], "scores": "logits", "axis": 2}, [1, 9, 4]) is None
+
+
+def test_a_decoder_is_old_enough_for_tis_onnx_runtime_and_computes_nothing_in_vain(cases):
+    for folder in cases:
+        model = onnx.load(folder / "decoder.onnx")
+        assert model.ir_version <= 8 and [each.version for each in model.opset_import] == [18]
+        onnx.checker.check_model(model, full_check=True)
+        read = {name for node in model.graph.node for name in node.input} | {each.name for each in model.graph.output}
+        assert all(read & set(node.output) for node in model.graph.node)
 
 
 def test_the_tflite_decoder_gives_what_the_onnx_one_gives(cases):

@@ -4,20 +4,23 @@ from math import prod
 
 import numpy as np
 import onnx_ir as ir
+from onnx_ir.passes.common import RemoveUnusedNodesPass
 
 from edgeship.graph.ir.edit import GraphBuilder
-from edgeship.graph.ir.inference import IR_VERSION, OPSET
 from edgeship.results.bundle import DECODER, DecoderRecord
 from edgeship.results.task import Head
 from edgeship.tasks.detection.decoder import decoder as box_decoder
 
 BEST_LABELS = 5
+IR_VERSION, OPSET = 8, 18  # boards have runtimes as old as TI's, which is ONNX Runtime 1.15
 
 
 def decoder_for(head: Head, shape: list[int]) -> tuple[ir.Model, DecoderRecord] | None:
     """`shape` is that of the head's first output, for one frame. None if there are no labels, boxes or mask in it."""
     if head["task"] == "detection":
-        return box_decoder(head["layout"]), DecoderRecord(file=DECODER, gives="boxes", reads=head["layout"]["shapes"])
+        model = RemoveUnusedNodesPass()(box_decoder(head["layout"])).model  # runtimes would compute them
+        model.ir_version, model.opset_imports[""] = IR_VERSION, OPSET
+        return model, DecoderRecord(file=DECODER, gives="boxes", reads=head["layout"]["shapes"])
     if head["task"] not in ("classification", "segmentation"):
         return None
     values = ir.val("values", ir.DataType.FLOAT, ir.Shape(shape))

@@ -147,7 +147,9 @@ def _translated(f: _File, node: ir.Node, inputs: list[Any]) -> Any:
         case "Pad", [pads]:
             return f.op("PAD", x, pads.reshape(2, -1).T)
         case "Slice", [start, stop, axes]:
-            return f.op("GATHER", x, np.arange(start.item(), stop.item()), axis=axes.item())
+            whole: Any = node.inputs[0]
+            along = np.arange(len(whole.shape)) == axes
+            return f.op("SLICE", x, np.where(along, start, 0), np.where(along, stop - start, -1))
         case "Split", [sizes]:
             return [f.op("GATHER", x, np.arange(end - n, end), axis=axis) for n, end in zip(sizes, sizes.cumsum())]
         case "Transpose", []:
