@@ -10,6 +10,7 @@ import pytest
 
 from edgeship.devices.settings import DeviceSettings
 from edgeship.pipeline.config import marked
+from edgeship.report.wording import device_facts
 from support.project import wait_for
 from support.releases import bundle, held, live_gain
 
@@ -81,3 +82,19 @@ def test_a_check_that_was_cut_short_is_made_again(device):
 @pytest.mark.parametrize("key", ["restart", "health"])
 def test_a_prefect_parameter_cannot_set_them(key):
     assert key in [name for name, _, _ in marked(DeviceSettings(), "code")]
+
+
+@pytest.mark.parametrize(
+    ("absent", "described", "lacks"),
+    [
+        ([], {"decoder": {}}, None),
+        (["onnxruntime"], {}, None),
+        (["PIL", "onnxruntime"], {"decoder": {}}, "onnxruntime pillow"),
+    ],
+)
+def test_a_deployment_says_what_predict_py_lacks_on_the_board(device, absent, described, lacks):
+    bundle(device.folder, 2, {"predict.py": b""}, description=described)
+    result = device.deploy(2, python=device.spy(f"sys.modules.update(dict.fromkeys({absent}))"))
+    assert result["activated"]
+    said = dict(device_facts([result])).get("Pictures")
+    assert said == (lacks and f"runner.py runs on local, but predict.py needs `pip install {lacks}` there")

@@ -52,14 +52,14 @@ class Multiplier(Target):
         return self.source
 
 
-def bundle(parent, gain, files=None, remaining=None):
+def bundle(parent, gain, files=None, remaining=None, description=None):
     """A model that multiplies by `gain`, so that its outputs tell which release answered."""
     folder = parent / f"bundle-{gain}"
     for name, content in {"gain.txt": str(gain).encode(), **(files or {})}.items():
         (folder / name).parent.mkdir(parents=True, exist_ok=True)
         (folder / name).write_bytes(content)
     (parent / "runner.py").write_text(RUNNER)
-    seal(folder, Multiplier(source=parent / "runner.py"), Built({}, remaining), IO, FRAMES)
+    seal(folder, Multiplier(source=parent / "runner.py"), Built({}, remaining), IO, FRAMES, description=description)
     return folder
 
 

@@ -92,5 +92,5 @@ def visit_all(results: list[R], visit: Visit[R], settings: DeviceSettings, proje
     elif results:
         from concurrent.futures import ThreadPoolExecutor
 
-        with ThreadPoolExecutor(AT_ONCE) as pool:
+        with ThreadPoolExecutor(max(AT_ONCE, settings.wave)) as pool:
             list(pool.map(visit_one, results))

@@ -123,7 +123,18 @@ def estimated(estimate: Estimate) -> str:
 
 def device_facts(devices: Sequence[Deployment]) -> list[Fact]:
     rows = [("Device", f"{device['host']}: {_timing(device)}") for device in devices]
-    return rows + [("Speed", _speed(device["speed_up"], device["host"])) for device in devices if "speed_up" in device]
+    rows += [("Speed", _speed(device["speed_up"], device["host"])) for device in devices if "speed_up" in device]
+    return rows + _cannot_predict(devices)
+
+
+def _cannot_predict(devices: Sequence[Deployment]) -> list[Fact]:
+    hosts: dict[str, list[str]] = {}
+    for device in devices:
+        figures = device.get("models", {"": device}).values()
+        if lacking := {package for each in figures for package in each.get("predict_lacks", [])}:
+            hosts.setdefault(" ".join(sorted(lacking)), []).append(device["host"])
+    form = "runner.py runs on {}, but predict.py needs `pip install {}` there"
+    return [("Pictures", form.format(", ".join(names), packages)) for packages, names in hosts.items()]
 
 
 def made_up_only(devices: Sequence[Deployment]) -> list[str]:

@@ -81,6 +81,7 @@ class Verification(TypedDict):
     runs: NotRequired[int]  # how many inferences were timed
     versions: NotRequired[dict[str, str]]  # of the runtime's Python packages
     delegated: NotRequired[DelegatedShare | None]  # None if the runner loaded no delegate
+    predict_lacks: NotRequired[list[str]]  # the packages without which the bundle's predict.py cannot run there
     emulated_runtime: NotRequired[bool]  # the runner says that a vendor's emulator stood in for the accelerator
 
 

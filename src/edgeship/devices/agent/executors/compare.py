@@ -79,7 +79,7 @@ def distance(
 
 
 def check_detector_parts(name: str, found: np.ndarray, expected: np.ndarray, manifest: Manifest) -> None:
-    """Objectness and class scores are mostly near zero, so a fault in either changes an output's average very little."""
+    """Objectness and class scores are mostly near zero, so a fault in either hardly changes an output's average."""
     if found.tobytes() == expected.tobytes():
         return
     layouts = [head["layout"] for head in manifest["task"]["heads"] if "layout" in head] if "task" in manifest else []
@@ -164,7 +164,7 @@ def _finite(found: np.ndarray, expected: np.ndarray) -> list[np.ndarray]:
 
 
 def _check_extremes(found: np.ndarray, expected: np.ndarray) -> None:
-    """The answers are the few values that stand out. Rounding changes which those are, but hardly how far they reach."""
+    """The answers are the few values that stand out. Rounding changes which they are, but hardly their height."""
     if expected.size < MANY:
         return
     got, wanted = (np.sort(values, axis=None).astype(np.float64) for values in (found, expected))

@@ -7,6 +7,7 @@ import os
 import sys
 import time
 import types
+from importlib.util import find_spec
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -19,8 +20,6 @@ if TYPE_CHECKING:
 
 
 def problems(runner: str | None, manifest: RuntimeRequest | None) -> list[str]:
-    from importlib.util import find_spec
-
     if find_spec("numpy") is None:
         return [f"NumPy is not installed for {sys.executable}; install it, or set device.python or device.program"]
     if not runner:
@@ -37,6 +36,8 @@ def verify(folder: str, manifest: Manifest, real: dict[str, bytes]) -> Record:
     found["delegated"] = getattr(model.infer, "delegated", None)
     if getattr(model.runner, "EMULATED", False):
         found["emulated_runtime"] = True
+    if lacking := _lacking_for_pictures(model, manifest):
+        found["predict_lacks"] = lacking
     return model.record(found)
 
 
@@ -108,6 +109,17 @@ class LoadedModel:
             self.seconds.append(time.perf_counter() - start)
         self.warm = True
         return outputs
+
+
+def _lacking_for_pictures(model: LoadedModel, manifest: Manifest) -> list[str]:
+    """The packages that predict.py needs and this Python has not. An application may well do without it."""
+    if "predict.py" not in manifest["files"]:
+        return []
+    needs = {"pillow": "PIL"}
+    load_decoder = getattr(model.runner, "load_decoder", None)
+    if "decoder" in manifest and not (load_decoder and load_decoder(model.folder, manifest)):
+        needs["onnxruntime"] = "onnxruntime"
+    return [package for package, module in needs.items() if find_spec(module) is None]
 
 
 def _module(source: str | bytes, path: str) -> Any:
