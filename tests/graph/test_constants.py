@@ -58,3 +58,10 @@ def test_an_axis_that_fits_only_by_broadcasting_is_asked_for(tmp_path):
     path = write(tmp_path, "(float[1,?] x, float[1,?] mask) => (float y)", "y=Mul(x,mask)")
     with pytest.raises(UserError, match="'mask' is left open"):
         make_static(path, {"x": [1, 9]})
+
+
+def test_a_state_that_fits_at_any_size_is_offered_as_one_stream(tmp_path):
+    path = write(tmp_path, "(float[1,4] x, float[2,?,4] state) => (float y)", "y=Add(x,state)")
+    with pytest.raises(UserError, match="'state' is left open") as error:
+        make_static(path)
+    assert offered(error, "model.shape")["state"] == [2, 1, 4]

@@ -15,6 +15,7 @@ Shapes = dict[str, list[int]]  # by input name
 Declared = list[int | None] | None  # None stands for an open axis, or for a shape of which even the rank is open
 AxisName = tuple[int, str]  # with its position, as some exporters give every open axis one name
 BATCH = re.compile("batch(_?size)?", re.IGNORECASE)
+STATE = re.compile("state(?!s)", re.IGNORECASE)  # a transformer's hidden states are a sequence
 EXAMPLE_SIZES = (224, 512)
 FROM_OTHER_LAYOUT = {"NCHW": (0, 3, 1, 2), "NHWC": (0, 2, 3, 1)}
 
@@ -73,9 +74,11 @@ def _ask_for_sizes(
 ) -> NoReturn:
     """Raises UserError, with an example at which the model works if one of a few does."""
     examples: list[Shapes] = []
+    # A state that is broadcast against the input fits at any size, so there fitting says nothing.
+    states = {name for name in left_open if STATE.search(name)}
     for size, inner_batch in product(EXAMPLE_SIZES, (False, True)):
         guessed = {
-            name: _example(axes, 1 if inner_batch and _has_one_open_axis(axes) else size)
+            name: _example(axes, 1 if (inner_batch or name in states) and _has_one_open_axis(axes) else size)
             for name, axes in left_open.items()
         }
         if (example := {name: (chosen | guessed)[name] for name in declared}) not in examples:
