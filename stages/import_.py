@@ -48,7 +48,7 @@ def run(job: Job) -> None:
     state = list(interface.get("state", {}).values())
     options = ImportOptions(target.rewrites, target.deny, pixel_inputs, scheme is not None, fused, state)
     source = load(shapes / "model.onnx")
-    static = StaticModel(at_maps(source) if target.decodes_boxes() else source, SOURCE.read(shapes))
+    static = StaticModel(at_maps(source, state) if target.decodes_boxes() else source, SOURCE.read(shapes))
     imported = import_model(static, target.profile(), options)
     save(imported.model, job.out / "float.onnx")
     INTERFACE.write(job.out, describe_io(imported.model))

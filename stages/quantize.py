@@ -93,7 +93,9 @@ def _settled_task(job: Job, frames: FrameSet) -> TaskRecord:
     samples = [without_state(outputs, frames.state) for outputs in samples]
     model, config = load(job.inputs["shapes"] / "model.onnx"), job.config
     if config.target.decodes_boxes():
-        return settle_cut(model, samples, config.task, frames.batch)
+        task = settle_cut(model, samples, config.task, frames.batch)
+        config.target.check_maps(task["heads"][0]["layout"])
+        return task
     for value in [value for value in model.graph.outputs if value.name not in samples[0]]:
         model.graph.outputs.remove(value)
     return settle(samples, model, config.task, config.evaluate.kinds, frames.label_kind, frames.batch)

@@ -135,8 +135,8 @@ def yolov8_maps(g):
     return [g.op("Concat", *level, axis=1) for level in (heads[:2], heads[2:])]
 
 
-def _yolov8_corners(g):
-    table = g.op("Concat", *(g.op("Reshape", each, [1, 67, -1]) for each in yolov8_maps(g)), axis=2)
+def _yolov8_corners(g, maps=None):
+    table = g.op("Concat", *(g.op("Reshape", each, [1, 67, -1]) for each in maps or yolov8_maps(g)), axis=2)
     bins = g.op("Transpose", g.op("Reshape", g.part(table, 0, 64, 1), [1, 4, 16, -1]), perm=[0, 2, 1, 3])
     means = g.op("Conv", g.op("Softmax", bins, axis=1), np.arange(16.0).reshape(1, 16, 1, 1))
     points, strides = _points(0.5)
@@ -148,8 +148,8 @@ def _yolov8_corners(g):
     return near, far, g.op("Sigmoid", g.part(table, 64, 67, 1))
 
 
-def yolov8(g):
-    near, far, scores = _yolov8_corners(g)
+def yolov8(g, maps=None):
+    near, far, scores = _yolov8_corners(g, maps)
     return [g.op("Concat", g.op("Mul", g.op("Add", near, far), 0.5), g.op("Sub", far, near), scores, axis=1)]
 
 

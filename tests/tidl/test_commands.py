@@ -5,6 +5,7 @@ import runpy
 from pathlib import Path
 
 import numpy as np
+import onnx_ir as ir
 import pytest
 
 from edgeship.targets.tidl import runner
@@ -146,3 +147,24 @@ def test_with_tis_detection_layer_the_gate_judges_finished_boxes(tmp_path):
 
     (tmp_path / "AM68A/tidl_tools/ti_cnnperfsim.out").rename(tmp_path / "AM68A/tidl_tools/another build")
     assert "gate failed" in project.sh(*run, *tools(tmp_path, zeros=True), ok=False)
+
+
+def with_a_state(g):
+    g.graph.inputs.append(state := ir.val("state", g.image.dtype, g.image.shape))
+    g.image = g.op("Tanh", g.op("Add", g.image, state))
+    g.image.name = "next_state"
+    return [*detectors.yolov8(g), g.image]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("family", "stage", "message"),
+    [(with_a_state, "import", "its state 'next_state'"), (detectors.nanodet, "quantize", "laid out as nanodet")],
+)
+def test_what_tis_detection_layer_cannot_take_is_refused_before_quantising(tmp_path, family, stage, message):
+    project = Project(tmp_path / "project", filled=False)
+    pictures = np.linspace(0.9, 1, 20, dtype=np.float32).reshape(-1, 1, 1, 1, 1) * detectors.picture()["image"]
+    np.savez(tmp_path / "pictures.npz", image=pictures)
+    own = f"model.path={detectors.write(tmp_path, family)}", f"frames.path={tmp_path / 'pictures.npz'}"
+    assert message in project.sh("edgeship", "run", *own, *FAST, "target.head=true", ok=False)
+    assert project.summary()["failed_stage"] == stage

@@ -119,6 +119,12 @@ def test_back_ported_tools_compile_for_the_older_sdk(tmp_path):
     assert "update to firmware 11_02_07_00" in built.findings[1]
 
 
+@pytest.mark.parametrize(("version", "told"), [("11_00_06_00", False), ("11_00_08_00", True)])
+def test_patched_tools_that_were_not_stated_are_named_with_their_firmware(tmp_path, version, told):
+    built = ti_tools.sealed(*set_up(tmp_path, {"version": version}, release="11_00"))
+    assert any(f"compile for firmware {version}" in finding for finding in built.findings) == told
+
+
 def test_j742s2_is_compiled_by_the_tools_of_am69a(tmp_path):
     target = Tidl("j742s2", **ti_tools.stand_in(tmp_path, "AM69A", runtime="1.23.0"))
     assert ti_tools.sealed(target, ti_tools.job(tmp_path, ti_tools.chain(tmp_path), target)).runtime["soc"] == "j742s2"

@@ -2,6 +2,7 @@
 
 import json
 import math
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -10,6 +11,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from edgeship.errors import UserError
+from edgeship.frontends.importer import ImportOptions, import_model
+from edgeship.frontends.onnx.shapes import make_static
 from edgeship.graph import runtime
 from edgeship.results.task import TASK
 from edgeship.targets.tidl.head.finishing import head_of
@@ -18,10 +21,11 @@ from edgeship.targets.tidl.head.prototxt import prototxt
 from edgeship.targets.tidl.head.tail import tail
 from edgeship.targets.tidl.portable.agreement import box_error
 from edgeship.targets.tidl.target import Tidl
+from edgeship.tasks.detection.cutting import at_maps
 from edgeship.tasks.detection.task import Detection
 from edgeship.tasks.settings import Limits
 from support import detectors, ti_tools
-from support.detectors import ANCHORS, BOX, CLASS
+from support.detectors import ANCHORS, BOX, CLASS, NO, YES
 from support.system import shell
 from support.ti_heads import FAMILIES, PRIORS, head_job, ssd_with_tis_priors
 from support.ti_stand_in.ti_detection import Head as TisHead
@@ -106,18 +110,28 @@ def yolov3(g):
         (detectors.yolov8_maps, {"grid_offset": 0}, "measured from 0 of a cell"),
         (detectors.nms_across_classes, {}, "across classes"),
         (detectors.detr, {}, "ends in convolutions"),
+        (detectors.yolov8, {"name": "classification"}, "the task is classification"),
     ],
 )
 def test_a_head_that_ti_would_decode_otherwise_is_refused(tmp_path, family, task, message):
     assert message in refusal(tmp_path, family, **task)
 
 
-@pytest.mark.parametrize(
-    ("settings", "message"),
-    [({"deny": ["Concat"]}, "every layer on the accelerator"), ({"handover": "qdq"}, "float models only")],
-)
-def test_a_setting_that_rules_the_layer_out_is_named(tmp_path, settings, message):
-    assert message in refusal(tmp_path, detectors.yolox, Tidl("am68a", head=True, **settings))
+def test_a_class_that_the_model_leaves_out_is_not_brought_back(tmp_path):
+    def without_the_first_class(g):
+        found = [[0.0] * 64, (20 * np.eye(16)[[1, 1, 1, 2]]).ravel().tolist()], [detectors.NOTHING, [YES, NO, YES]]
+        maps = [g.op("Concat", *(g.head(stride, *part) for part in found), axis=1) for stride in detectors.STRIDES]
+        return [g.op("Mul", detectors.yolov8(g, maps)[0], np.float32([1, 1, 1, 1, 0, 1, 1]).reshape(1, 7, 1))]
+
+    assert "No known decoding" in refusal(tmp_path, without_the_first_class)
+
+
+def test_the_import_refuses_a_layer_on_arm(tmp_path):
+    whole = make_static(detectors.write(tmp_path, detectors.yolox), None)
+    cut, options = replace(whole, model=at_maps(whole.model)), ImportOptions(deny=["Concat"])
+    assert import_model(cut, Tidl("am68a").profile(), options).failure is None
+    failure = import_model(cut, Tidl("am68a", head=True).profile(), options).failure
+    assert "with target.head has no CPU fallback" in str(failure)
 
 
 def test_the_models_own_nms_is_kept(tmp_path):

@@ -73,6 +73,8 @@ def test_tis_own_spelling_of_an_option_and_a_boolean():
         ("am67a", {"release": "11_02"}, "no TIDL release"),
         ("j742s2", {"options": {"num_cores": 4, "inference_mode": 2}}, "j742s2 has 2"),
         ("am68a", {"handover": "int8"}, "auto, qdq, float"),
+        ("am68a", {"head": True, "handover": "qdq"}, "float models only"),
+        ("am68a", {"head": True, "task": "classification"}, "target.head gives boxes"),
         ("am68a", {"min_score": 0}, "above 0 and below 1"),
         ("am68a", {"options": {"object_detection:meta_arch_type": 6}}, "target.head"),
         ("am68a", {"time_limit": float("nan")}, "time_limit"),

@@ -26,6 +26,7 @@ if TYPE_CHECKING:
     from edgeship.evaluate.settings import Thresholds
     from edgeship.frames.frameset import Feed, FrameSet
     from edgeship.graph.partition.constraints import Profile
+    from edgeship.results.detector import Layout
 
 Variant = tuple[str, ...]  # one set of constraints within a family of targets, such as a SoC and a release
 
@@ -122,6 +123,9 @@ class Target:
         `build` then writes the folder that `results.finished` describes.
         """
         return False
+
+    def check_maps(self, layout: Layout) -> None:
+        """Raises UserError if that layer cannot decode such maps. Asked before the quantiser spends its minutes."""
 
     def runner(self) -> Path:
         """The file that ships in the bundle and runs it on a device: by default, runner.py beside the subclass."""

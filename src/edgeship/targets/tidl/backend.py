@@ -16,21 +16,19 @@ from edgeship.results.quantization import QUANTIZATION, Quantization, qdq_file
 from edgeship.results.task import TASK
 from edgeship.targets.base import Build, Built
 from edgeship.targets.tidl import apps, importer_config, offload, package, qdq, ranges, scripts, settling, subgraphs
+from edgeship.targets.tidl.chosen_options import all_options
 from edgeship.targets.tidl.handover import HandOver, hand_over, with_tail
-from edgeship.targets.tidl.head.finishing import DetectionHead, head_of, require_one_subgraph
+from edgeship.targets.tidl.head.finishing import DetectionHead, head_of
 from edgeship.targets.tidl.head.tail import tail
-from edgeship.targets.tidl.options import ADVANCED, in_full
 from edgeship.targets.tidl.portable import compiler
 from edgeship.targets.tidl.portable.emulation import write_frames
-from edgeship.targets.tidl.portable.plan import DENY, FORMAT, FRAMES, PLAN, CompilerOptions, Plan
+from edgeship.targets.tidl.portable.plan import FORMAT, FRAMES, PLAN, Plan
 from edgeship.targets.tidl.portable.tools import LOG
 from edgeship.targets.tidl.releases import RELEASES
-from edgeship.targets.tidl.rules.convolution import is_depthwise
 from edgeship.targets.tidl.settings import TidlSettings
 from edgeship.tasks.detection.cutting import NO_HEAD
 
 TOLERANCE = 0.01  # TI says that a board matches its emulator exactly; nodes on Arm may round differently
-SYMMETRIC, POWER_OF_TWO, ASYMMETRIC = 0, 1, 4  # the values of TI's quantization_scale_type
 
 logger = logging.getLogger(__name__)
 
@@ -101,8 +99,8 @@ def _prepare(target: TidlSettings, job: Build, imported: ImportRecord) -> tuple[
     expected = offload.planned(imported, in_float, as_qdq=not obstacle)
     forced = subgraphs.fewest_subgraphs(len(given.model.graph), target.tools_release(), as_qdq=not obstacle)
     expected["subgraphs"] = max(expected["subgraphs"], forced)
-    if head:
-        require_one_subgraph(expected)
+    if head and forced > 1:
+        raise UserError(f"target.head needs one subgraph, and this release divides the model into {forced}", NO_HEAD)
     denied, on_arm = _kept_on_arm(target, given, imported, expected, in_float)
     plan = Plan(
         format=FORMAT,
@@ -110,7 +108,7 @@ def _prepare(target: TidlSettings, job: Build, imported: ImportRecord) -> tuple[
         tools=target.wanted_tools(),
         model=package.MODEL,
         inputs=INTERFACE.read(job.imported)["inputs"],
-        options=_all_options(target, job, given, denied, as_qdq=not obstacle) | (head.options() if head else {}),
+        options=all_options(target, job, given, denied, as_qdq=not obstacle) | (head.options() if head else {}),
         deny=list(target.deny),
         denied=denied,
         on_arm=on_arm,
@@ -119,7 +117,6 @@ def _prepare(target: TidlSettings, job: Build, imported: ImportRecord) -> tuple[
         subgraphs=expected["subgraphs"],
         output_spans=[high - low for low, high in output_ranges],
     )
-    _refuse_conflicts(plan["options"], given, job.scheme)
     for_apps = _write(target, job, given, plan, head)
 
     findings = [_route(job.scheme, obstacle), *([head.finding()] if head else [])]
@@ -198,59 +195,6 @@ def _kept_on_arm(
     refused = [entry["node"] for entry in expected["refused"] if entry["node"] in given.layers]
     denied = list(dict.fromkeys([*asked, *in_float]))
     return denied, list(dict.fromkeys([*refused, *denied]))
-
-
-def _all_options(
-    target: TidlSettings, job: Build, given: HandOver, denied: list[str], *, as_qdq: bool
-) -> CompilerOptions:
-    """Every option of TI's compiler, under TI's own names."""
-    options: CompilerOptions = {"tensor_bits": 8, "max_num_subgraphs": 16}
-    size = subgraphs.limit_option(len(given.layers), len(given.model.graph), target.tools_release(), as_qdq=as_qdq)
-    options |= in_full(_quantization_options(target, job, given, as_qdq) | size | target.options)
-    if denied:
-        options[DENY] = ",".join(name for layer in denied for name in given.layers[layer])
-    return options
-
-
-def _refuse_conflicts(options: CompilerOptions, given: HandOver, scheme: Scheme | None) -> None:
-    """Refuses an option of the user's that TI's compiler rejects for this model, or that undoes its quantisation."""
-    if options.get(f"{ADVANCED}high_resolution_optimization") and given.sixteen_bit:
-        cause = "TI's compiler refuses high_resolution_optimization for a model with 16-bit layers"
-        raise UserError(cause, "Remove that option, or set quantize.mixed=false.")
-    has_depthwise = any(node.op_type == "Conv" and is_depthwise(node) for node in given.model.graph)
-    if options.get(f"{ADVANCED}channel_wise_quantization") and has_depthwise and scheme and not scheme.power_of_two:
-        cause = "With depthwise layers, channel_wise_quantization makes TI's compiler use power-of-two scales"
-        raise UserError(cause, "Remove that option, or set quantize.scheme=power_of_two.")
-
-
-def _scale_type(target: TidlSettings, scheme: Scheme | None, as_qdq: bool) -> int:
-    """TI's number for the kind of scales."""
-    per_channel = target.soc().per_channel
-    if (scheme and scheme.power_of_two) or (as_qdq and not per_channel):
-        return POWER_OF_TWO
-    if per_channel and (as_qdq or scheme is None or scheme.asymmetric):
-        return ASYMMETRIC
-    return SYMMETRIC
-
-
-def _quantization_options(target: TidlSettings, job: Build, given: HandOver, as_qdq: bool) -> CompilerOptions:
-    scheme = job.scheme
-    float_accuracy_level = 9 if scheme else 1  # at 9, the switches below choose the steps of calibration
-    options: CompilerOptions = {
-        "add_data_convert_ops": 3,
-        "prequantized_model": int(as_qdq),
-        "quantization_scale_type": _scale_type(target, scheme, as_qdq),
-        "calibration_frames": len(job.calibration),
-        "calibration_iterations": 1 if as_qdq else 10,
-        "accuracy_level": 0 if as_qdq else float_accuracy_level,
-    }
-    if scheme and not as_qdq:  # the ranges are chosen already; only the biases depend on TI's rounding
-        options |= {"activation_clipping": 0, "weight_clipping": 0, "bias_calibration": 1}
-    if given.sixteen_bit:
-        options["output_feature_16bit_names_list"] = ",".join(given.sixteen_bit)
-    if given.sixteen_bit_weights:
-        options["params_16bit_names_list"] = ",".join(given.sixteen_bit_weights)
-    return options
 
 
 def _write(target: TidlSettings, job: Build, given: HandOver, plan: Plan, head: DetectionHead | None) -> list[str]:

@@ -4,6 +4,8 @@ A version is written as TI writes it, such as 11_02_04_00, so versions compare a
 release.
 """
 
+from __future__ import annotations
+
 import re
 from dataclasses import dataclass
 
@@ -36,6 +38,11 @@ OWN_FIRMWARE_SINCE = "11_00_07_00"  # patched tools from here on compile for the
 
 def release_of(version: str) -> str:
     return "_".join(version.split("_")[:2])
+
+
+def firmware_of(tools: str | None, sdk: str) -> str:
+    """What tools of this version compile for, unless they are told otherwise. None stands for the SDK's own."""
+    return tools if tools and tools >= OWN_FIRMWARE_SINCE else RELEASES[sdk].firmware
 
 
 def is_backport(version: str) -> bool:

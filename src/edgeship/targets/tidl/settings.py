@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any
 
 from edgeship.errors import UserError
@@ -42,7 +42,7 @@ class TidlSettings(Target):
         if self.tools_version is not None:
             self.tools_version = releases.full_version(self.tools_version, "target.tools_version")
             releases.check_tools(self.tools_version, self.release)
-        own = self._tools_firmware()
+        own = releases.firmware_of(self.tools_version, self.release)
         if self.firmware is not None and (stated := releases.full_version(self.firmware, "target.firmware")) != own:
             self.options = {**self.options, FIRMWARE: stated}
         self.options = validated(self.options, self.soc(), self.tools_release())
@@ -55,6 +55,10 @@ class TidlSettings(Target):
             raise UserError(f"target.time_limit is {self.time_limit}", "Give seconds, above 0 and up to a week.")
         if not 0 < self.min_score < 1:
             raise UserError(f"target.min_score is {self.min_score}", "Give a score above 0 and below 1.")
+        if self.head and self.task not in (None, "detection"):
+            raise UserError(f"target.head gives boxes, and target.task is {self.task}", "Leave one of them unset.")
+        if self.head and self.handover == "qdq":
+            raise UserError("TI describes its detection layer for float models only", "Leave target.handover unset.")
         if self.tools is None and (self.prefix or self.python != "python3"):
             raise UserError("target.python or target.prefix is set without target.tools", "Name TI's tidl_tools too.")
 
@@ -69,10 +73,6 @@ class TidlSettings(Target):
         """The release whose importer compiles the model, and so decides which operators it may have."""
         return releases.release_of(self.wanted_tools())
 
-    def _tools_firmware(self) -> str:
-        patched = self.tools_version and self.tools_version >= releases.OWN_FIRMWARE_SINCE
-        return str(self.tools_version if patched else releases.RELEASES[self.release].firmware)
-
     def installed_tools(self) -> TidlTools | None:
         """TI's tools, or None if the run is to end as `prepared`."""
         from edgeship.targets.tidl.portable.tools import TidlTools
@@ -84,7 +84,11 @@ class TidlSettings(Target):
     def profile(self) -> Profile:
         from edgeship.targets.tidl.constraints import profile
 
-        return profile(self.name, self.tools_release())
+        usual = profile(self.name, self.tools_release())
+        if not self.head:
+            return usual
+        # TI's importer looks for the maps in the subgraph that has the layer, and aborts if one is elsewhere.
+        return replace(usual, name=f"{usual.name} with target.head", cpu_fallback=False, max_subgraphs=1)
 
     def profile_key(self) -> dict[str, object]:
         return {"name": self.name, "release": self.tools_release(), "firmware": self.firmware}

@@ -18,6 +18,7 @@ from edgeship.targets.tidl.socs import SOCS
 if TYPE_CHECKING:
     from edgeship.frames.frameset import Feed
     from edgeship.graph.partition.constraints import Profile
+    from edgeship.results.detector import Layout
 
 
 @dataclass
@@ -36,7 +37,7 @@ class Tidl(TidlSettings):
             "runtime": self.runtime_wanted(),
             "options": self.options,
             "handover": self.handover,
-            "head": [self.head, self.min_score],
+            "head": self.head and self.min_score,
             "task": self.task,
             "deny": self.deny,
             "rewrites": self.rewrites,
@@ -45,6 +46,11 @@ class Tidl(TidlSettings):
 
     def decodes_boxes(self) -> bool:
         return self.head
+
+    def check_maps(self, layout: Layout) -> None:
+        from edgeship.targets.tidl.head.layer import as_decoded
+
+        as_decoded(layout, self.min_score)
 
     def runs_here(self) -> bool:
         return False

@@ -33,6 +33,8 @@ def settle_cut(whole: ir.Model, samples: Sequence[Feed], settings: TaskSettings,
     """
     if batch > 1:
         raise UserError(f"target.head decodes one frame at a time, and the batch is {batch}", "Change model.shape.")
+    if settings.name not in ("auto", "detection"):
+        raise UserError(f"target.head is for a detector, and the task is {settings.name}", NO_HEAD)
     settings = replace(settings, name="detection")
     answers = _whole_outputs(whole, samples)
     own = recognise(whole, answers, settings)
@@ -49,7 +51,7 @@ def settle_cut(whole: ir.Model, samples: Sequence[Feed], settings: TaskSettings,
         assert head is not None
         if head["layout"]["anchors_assumed"]:
             lacks_anchors = True
-        elif _share_found(expected, _boxes(head, samples)) >= NEARLY_ALL:
+        elif _are_same(expected, _boxes(head, samples)):
             return TaskRecord(format=FORMAT, name="detection", stated=True, batch=batch, heads=[head])
     if lacks_anchors:
         raise UserError(
@@ -90,6 +92,11 @@ def _boxes(head: Head, samples: Sequence[Feed]) -> list[Detections]:
     task = Detection({**head, "layout": layout}, Limits(), [])
     found = map(task.decode, samples)
     return [replace(each, corners=each.corners.clip(0, np.tile(layout["size"], 2))) for each in found]
+
+
+def _are_same(first: list[Detections], second: list[Detections]) -> bool:
+    """Both ways round, as a model's decoding may drop boxes that its maps hold, such as those of some classes."""
+    return min(_share_found(first, second), _share_found(second, first)) >= NEARLY_ALL
 
 
 def _share_found(expected: list[Detections], actual: list[Detections]) -> float:

@@ -1,6 +1,7 @@
 """Cutting a detector at the maps of its head, for a target that has a layer of its own to decode them."""
 
 import math
+from collections.abc import Sequence
 from itertools import permutations
 
 import onnx_ir as ir
@@ -34,8 +35,10 @@ def head_maps(graph: ir.Graph) -> list[list[ir.Value]]:
     return maps
 
 
-def at_maps(whole: ir.Model) -> ir.Model:
-    """A copy whose outputs are those tensors, before any activation."""
+def at_maps(whole: ir.Model, state: Sequence[str] = ()) -> ir.Model:
+    """A copy whose outputs are those tensors, before any activation. `state` names the outputs that are fed back."""
+    if state:
+        raise UserError(f"target.head gives only boxes, and the model needs its state '{state[0]}' too", NO_HEAD)
     model = whole.clone()
     build = GraphBuilder(model.graph, "head/")
     ends = [build.op("Concat", *parts, axis=1) if len(parts) > 1 else parts[0] for parts in head_maps(model.graph)]

@@ -5,18 +5,16 @@ from pathlib import Path
 
 import onnx_ir as ir
 
-from edgeship.errors import UserError
 from edgeship.graph.ir.files import describe_io, load
 from edgeship.results.detector import Layout
 from edgeship.results.finished import FINISHED
-from edgeship.results.model import INTERFACE, Offload
+from edgeship.results.model import INTERFACE
 from edgeship.results.task import TASK, Head, TaskRecord
 from edgeship.targets.base import Build
 from edgeship.targets.tidl.head.layer import FAMILIES, as_decoded
 from edgeship.targets.tidl.head.prototxt import prototxt
 from edgeship.targets.tidl.head.tail import attach, rows_layout, tail
 from edgeship.targets.tidl.portable.plan import CompilerOptions
-from edgeship.tasks.detection.cutting import NO_HEAD
 
 PROTOTXT = "model/model.prototxt"
 
@@ -58,16 +56,6 @@ def head_of(task: TaskRecord, min_score: float) -> DetectionHead:
     reason = f"TI's detection layer decodes the model's {layout['format']} head"
     head = Head(task="detection", outputs=list(rows["shapes"]), reason=reason, layout=rows)
     return DetectionHead(layout, {**task, "heads": [head]})
-
-
-def require_one_subgraph(offload: Offload) -> None:
-    """TI's importer looks for the maps in the subgraph that has the layer, and aborts if one is elsewhere."""
-    if refused := offload["refused"]:
-        first = refused[0]
-        cause = f"target.head needs every layer on the accelerator, and '{first['node']}' is not: {first['reason']}"
-        raise UserError(cause, NO_HEAD)
-    if offload["subgraphs"] > 1:
-        raise UserError(f"target.head needs one subgraph, and the model makes {offload['subgraphs']}", NO_HEAD)
 
 
 def _ending_in(ending: ir.Graph, source: Path) -> ir.Model:

@@ -11,7 +11,7 @@ from edgeship.targets.tidl.portable import artifacts, logs, tasks
 from edgeship.targets.tidl.portable.messages import CRASH, HANG, NO_RANGE
 from edgeship.targets.tidl.portable.plan import DENY, FRAMES, CompilerOptions, Plan, read_plan
 from edgeship.targets.tidl.portable.tools import TidlTools, bundle_workspace
-from edgeship.targets.tidl.releases import is_backport, release_of
+from edgeship.targets.tidl.releases import RELEASES, firmware_of, is_backport, release_of
 from edgeship.targets.toolchain.bisection import culprits
 from edgeship.targets.toolchain.workspace import Workspace
 
@@ -60,7 +60,18 @@ def compile_bundle(tools: TidlTools, bundle: Path, log: Path) -> Compilation:
 def warnings(parsed: logs.ParsedLog, plan: Plan) -> list[str]:
     """Only a QDQ model is meant to have a range for every layer."""
     is_qdq = plan["options"]["advanced_options:prequantized_model"]
-    return [f"TI's log: {finding}." for finding in parsed.findings if is_qdq or finding.cause != NO_RANGE]
+    logged = [f"TI's log: {finding}." for finding in parsed.findings if is_qdq or finding.cause != NO_RANGE]
+    return logged + _other_firmware(parsed.facts.get("version"), plan)
+
+
+def _other_firmware(found: str | None, plan: Plan) -> list[str]:
+    """Where no version was stated, any tools of the SDK are taken, and the patched ones have their own firmware."""
+    sdk = plan["tools"]
+    if sdk not in RELEASES or "advanced_options:c7x_firmware_version" in plan["options"]:
+        return []
+    assumed, actual = firmware_of(None, sdk), firmware_of(found, sdk)
+    told = f"These tools compile for firmware {actual}, which the board needs too, and edgeship assumed {assumed}."
+    return [] if actual == assumed else [f"{told} Set target.tools_version={found}."]
 
 
 def judge(parsed: logs.ParsedLog, wanted: str) -> None:
