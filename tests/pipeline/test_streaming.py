@@ -27,7 +27,7 @@ def test_the_runner_keeps_a_state_that_does_not_drift(project, target):
     steps = streams.recording(2500, seed=1)
     expected = streams.float_gains(streams.lstm(project.folder), steps)
     project.sh("edgeship", "run", *OWN, f"target={target}", "task=regression")
-    assert project.summary()["status"] == "deployed"
+    assert project.summary()["status"] == "deployed" and project.summary()["devices"][0]["speed_up"]["times"] > 0
     bundle = project / "out/bundle"
     infer = runpy.run_path(str(bundle / "runner.py"))["load"](
         bundle, json.loads((bundle / "manifest.json").read_text())

@@ -48,7 +48,8 @@ def measure(
         names = (reference_path("input", position) for position in range(len(manifest["inputs"])))
         files = {name: bundle.folder / model["folder"] / name for name in names}
         files |= {"runner.py": FLOAT_RUNNER, FLOAT_RUNTIME["model"]: source.file}
-        twin: Manifest = {**manifest, "runtime": FLOAT_RUNTIME}
+        # The plain runner keeps no state, so it is given the one that each reference frame holds.
+        twin: Manifest = {**manifest, "runtime": FLOAT_RUNTIME, "state": {}}
         timing = device.time_float(key, twin, files, runtime_proven=runtime_proven)
     if not timing["latency_ms"]:
         return SpeedUp(times=None, float_ms=None, obstacle=timing["obstacle"], slowest=[])
