@@ -121,3 +121,10 @@ def test_a_target_can_ask_for_int16_activations_with_int8_weights(tmp_path):
     assert {(params.dtype, params.zero_point) for params in built.params.values()} == {(np.int16, 0)}
     constants = built.model.graph.initializers
     assert {value.dtype.numpy().name for name, value in constants.items() if name.endswith("/weight")} == {"int8"}
+
+
+def test_a_concat_of_one_tensors_parts_keeps_its_scale(tmp_path):
+    body = "a, b = Split<axis=2, num_outputs=2>(x)\nc = Concat<axis=1>(b, a)\ny = Conv(c, w)"
+    model = build(tmp_path, "(float[1,3,8,8] x) => (float y)", body, w=(4, 6, 3, 3))
+    ranges = quantised(tmp_path, model).record["ranges"]
+    assert ranges["c"] == ranges["x"]

@@ -100,8 +100,9 @@ class QdqPlacement:
             if value.name not in apart and not fused_reader(value, scheme):
                 self.group[value] = TiedTensors([value], [value], fixed=self._fixed(value))
         for node in graph:
-            # A Concat that only adds constants, such as a class token, has no need to round again.
-            if node.op_type in scheme.tied or (node.op_type == "Concat" and sum(map(is_activation, node.inputs)) == 1):
+            # A Concat need not round again if it only adds constants, or joins parts that have one scale already.
+            parts = {self.group.get(value, value) for value in node.inputs if value and is_activation(value)}
+            if node.op_type in scheme.tied or (node.op_type == "Concat" and len(parts) == 1):
                 self.tie(node)
 
     @property
