@@ -221,8 +221,8 @@ def _size(head: ir.Value, stats: ChannelStats) -> float:
 
 def _stress(importance: Mapping[int, Feed], heads: int) -> float:
     """The factor with which what is important counts as much as all heads of logits otherwise do."""
-    power = np.mean([sum(np.vdot(part, part) for part in parts.values()) for parts in importance.values()])
-    return float((heads / power) ** 0.5 / LOGIT_SPREAD) if power else 0.0
+    power = sum(float(np.vdot(part, part)) for parts in importance.values() for part in parts.values())
+    return (heads * len(importance) / power) ** 0.5 / LOGIT_SPREAD if power else 0.0
 
 
 def _signs(rng: np.random.Generator, head: ir.Value, size: float) -> np.ndarray:
