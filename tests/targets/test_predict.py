@@ -95,6 +95,14 @@ def test_boxes_come_in_the_pictures_own_pixels(tmp_path, answers):
     assert Image.open(found["drawing"]).size == picture.size
 
 
+@pytest.mark.parametrize(("anchors", "given"), [(None, "outputs"), (detectors.ANCHORS, "boxes")])
+def test_no_boxes_are_decoded_with_made_up_anchors(tmp_path, answers, anchors, given):
+    head, _ = detectors.settle(tmp_path, detectors.yolov5_maps, anchors=anchors)
+    sealed(tmp_path, tmp_path / "detector.onnx", head, (detectors.HEIGHT, detectors.WIDTH), [])
+    Image.new("RGB", (detectors.WIDTH, detectors.HEIGHT)).save("a.png")
+    assert {"outputs", "boxes"} & set(answers("a.png")[0]) == {given}
+
+
 IDS = Classes(["cat", "dog"], "the labels", [1, 3])
 
 

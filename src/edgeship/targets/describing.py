@@ -36,7 +36,9 @@ def describe(
     description = Description(preprocess=preprocess["inputs"], classes=[])
     with suppress(UserError):  # the gate says so, if no other reading of the outputs fits the names either
         description["classes"] = _names(head, shape, class_names)
-    if found := decoder_for(head, shape):
+    # Made-up anchors serve to compare two models, but would give an application boxes of the wrong size.
+    is_guessed = head["task"] == "detection" and head["layout"]["anchors_assumed"]
+    if not is_guessed and (found := decoder_for(head, shape)):
         model, record = found
         ir.save(model, bundle / DECODER)
         if native := target.native_decoder(model, bundle):

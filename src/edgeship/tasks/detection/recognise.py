@@ -169,6 +169,7 @@ def _head(layout: Layout, model: ir.Model, had_nms: bool) -> Head:
         reason += ". It was cut before its NMS, whose thresholds are kept"
     if layout["anchors_assumed"]:
         reason += ". Its anchors are unknown, so its boxes are only compared with each other"
+        reason += ". Set task.anchors for a bundle that decodes them"
     names = [str(value.name) for value in model.graph.outputs]
     return Head(task="detection", outputs=names, reason=reason, layout=layout)
 
