@@ -69,7 +69,8 @@ def leave_table(product: Product, summaries: list[Summary], store: Store) -> Sum
     out = Path(product.config.out)
     if product.config.board is None:
         _clear_dropped(out, table["builds"])
-    results.leave_files(out, table, {}, partial(pages.product_page, table, product.config.report.private))
+    page = partial(pages.product_page, table, product.config.report.private, results.point_name(out, product.trial))
+    results.leave_files(out, table, {}, page)
     return table
 
 

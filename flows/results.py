@@ -55,7 +55,8 @@ def leave_results(run: Run) -> Summary:
     summary = summarise(run)
     summary["labels"] = [[frame, label] for frame, label in demo.labels(run)]
     folders = {stage: entry.folder for stage, entry in run.entries.items()}
-    page = partial(pages.run_page, summary, folders, run.config.report.private)
+    place = f"{run.board}/{run.name}" if run.board else point_name(run.config.out, run.trial)
+    page = partial(pages.run_page, summary, folders, run.config.report.private, place)
     leave_files(Path(run.config.out), summary, result_files(run), page, link=run.trial, checking=run.verb == "check")
     if keeping.is_good_build(summary) and run.board is None:  # a product pins its builds together
         Store.holding(run.entries["compile"]).pin({run.identity: run.entries.values()}, trial=run.trial)
@@ -88,6 +89,11 @@ def point_out(config: Config, number: int) -> Path:
     return Path(config.out) / str(number)
 
 
+def point_name(out: str | Path, trial: bool) -> str:
+    """The number of the sweep's point whose results are in `out`; empty for any other run."""
+    return Path(out).name if trial else ""
+
+
 def point_config(config: Config, shared: Config, number: int) -> Config:
     return replace(config, out=str(point_out(shared, number)))
 
@@ -110,7 +116,7 @@ def end_sweep(config: Config) -> SweepSummary:
 def _leave_failure(out: Path, error: UserError, overrides: list[str], *, trial: bool = False) -> Summary:
     summary = blank_summary(command(overrides), trial=trial)
     mark_failed(summary, error)
-    leave_files(out, summary, {}, partial(pages.run_page, summary, {}))
+    leave_files(out, summary, {}, partial(pages.run_page, summary, {}, place=point_name(out, trial)))
     return summary
 
 

@@ -20,6 +20,7 @@ from edgeship.results.quantization import QUANTIZATION, Quantization
 from edgeship.results.task import TASK
 
 if TYPE_CHECKING:
+    from edgeship.evaluate.diagnosis.causes import Effort
     from edgeship.pipeline.config import Config
     from edgeship.quantize.schemes import Scheme
 
@@ -35,6 +36,7 @@ def needs(config: Config) -> Needs:
         "task": config.task.code,
         "run": run_token(own),
         "target": target.build_key(),
+        "mixed": config.quantize.mixed,
         "slow": target.run_is_slow(),
     }
     libraries = ("numpy", "scipy", "onnx-ir", "onnxruntime", "pillow", "hotcoco")
@@ -66,7 +68,7 @@ def run(job: Job) -> None:
         task=TASK.read(quantized),
         class_names=partial(class_names, frames),
         slow=not prepared and target.run_is_slow(),
-        more_effort=more_effort(quantization, target.schemes()),
+        more_effort=more_effort(quantization, target.schemes(), job.config.quantize.mixed),
         own_task=job.config.task.code,
     )
     record = evaluate(subject, FrameSet(frames / "heldout"), job.config.evaluate, job.out)
@@ -74,19 +76,23 @@ def run(job: Job) -> None:
         job.fail(refusal(record))
 
 
-def more_effort(quantization: Quantization, schemes: list[Scheme]) -> str:
+def more_effort(quantization: Quantization, schemes: list[Scheme], may_mix: bool) -> Effort:
     """Only those settings that the target has, and that this build did not use already."""
+    from edgeship.evaluate.diagnosis.causes import Effort
+
     if quantization["method"] in ("prequantized", "partial"):
-        return "The model came with its scales, which are kept: give edgeship the float model."
+        return Effort("The model came with its scales, which are kept: give edgeship the float model.")
     mixed, unused = quantization["mixed"], {scheme.name for scheme in schemes} - {quantization["scheme"]}
+    has_16_bits = any(scheme.has_16_bits for scheme in schemes if scheme.name == quantization["scheme"])
     would_help = {
         "quantize.method=solved": quantization["method"] not in ("solved", "none"),
         "quantize.scheme=per_channel": "per_channel" in unused,
+        "quantize.mixed=true": has_16_bits and not may_mix,
         "quantize.mixed_budget=1": mixed and mixed["budget_was_the_limit"],
     }
     if settings := [setting for setting, applies in would_help.items() if applies]:
-        return f"For a closer model, add {' '.join(settings)} to the command."
-    return "This target has no better setting: try quantisation-aware training, whose scales edgeship keeps."
+        return Effort(f"For a closer model, add {' '.join(settings)} to the command.", tuple(settings))
+    return Effort("This target has no better setting: try quantisation-aware training, whose scales edgeship keeps.")
 
 
 def refusal(record: EvaluationRecord) -> UserError:

@@ -10,6 +10,7 @@ from onnx import helper, numpy_helper
 from PIL import Image
 
 from edgeship.errors import UserError
+from edgeship.evaluate.diagnosis.causes import Effort
 from edgeship.evaluate.evaluation import Subject, evaluate
 from edgeship.evaluate.settings import EvaluateSettings
 from edgeship.files import read_json, write_json
@@ -88,7 +89,8 @@ def subject(tmp_path):
         batch = form.get("batch", 1)
         samples = list(running(exact)({"x": feed} for feed in FRAMES.reshape(-1, batch, *FRAMES.shape[2:])))
         task = settle(samples, batch=batch)
-        return Subject(exact, ours, exact, running(ours), "board", 64, task, more_effort="Set quantize.mixed_budget=1.")
+        effort = Effort("Set quantize.mixed_budget=1.", ("quantize.mixed_budget=1",))
+        return Subject(exact, ours, exact, running(ours), "board", 64, task, more_effort=effort)
 
     return make
 
@@ -126,7 +128,8 @@ def test_one_bad_layer_is_named_and_those_after_it_are_not(subject, measure):
     bad, after = record["layers"][2:]
     assert not record["passed"] and bad["alone_db"] < 10 and after["accumulated_db"] < 10 < 30 < after["alone_db"]
     assert "'conv1'" in record["diagnosis"][0] and "weights" in record["diagnosis"][0]
-    assert "quantize.mixed_budget" in record["advice"][0]
+    assert "quantize.mixed_budget" in record["advice"][0] and record["retry"] == ["quantize.mixed_budget=1"]
+    assert f"Layer '{record['at_fault']}'" in record["diagnosis"][0]
 
 
 def test_a_range_too_narrow_is_blamed_on_calibration(subject, measure):

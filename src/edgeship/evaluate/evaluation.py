@@ -3,14 +3,14 @@
 import logging
 from collections.abc import Callable, Generator, Iterable, Iterator
 from contextlib import closing
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from itertools import islice
 from pathlib import Path
 
 import numpy as np
 
 from edgeship.evaluate.diagnosis import layers as layer_errors
-from edgeship.evaluate.diagnosis.causes import clipped_share, diagnose
+from edgeship.evaluate.diagnosis.causes import Effort, clipped_share, diagnose
 from edgeship.evaluate.diagnosis.samples import ScatterSample, WorstCases, four_digits, report_sample
 from edgeship.evaluate.gate import Comparison, Judged, TaskReading, Verdict, judge
 from edgeship.evaluate.own import Metric, own_task
@@ -58,7 +58,7 @@ class Subject:
     task: TaskRecord
     class_names: Callable[[int | None], list[str]] = lambda count: []  # given the model's number of classes
     slow: bool = False  # whether `shipped` is worth stopping once the verdict is settled
-    more_effort: str = ""  # the settings that would quantise this model better for this target
+    more_effort: Effort = field(default_factory=Effort)
     own_task: str | None = None  # module:Class
 
 
@@ -124,6 +124,8 @@ def evaluate(subject: Subject, heldout: FrameSet, settings: EvaluateSettings, ou
         "layers": [_layer(layer) for layer in layers],
         "diagnosis": diagnosis.findings,
         "advice": diagnosis.advice,
+        "at_fault": diagnosis.at_fault,
+        "retry": diagnosis.retry,
         "worst": [report_sample(case, heldout, out) for case in worst.cases],
     }
     EVALUATION.write(out, record)
@@ -250,6 +252,7 @@ def _layer(layer: layer_errors.LayerError) -> LayerErrorRecord:
         "name": layer.name,
         "op": layer.op,
         "tensor": layer.tensor,
+        "members": layer.members,
         "bits": layer.params.bits,
         "alone_db": layer.db("alone"),
         "accumulated_db": layer.db("accumulated"),

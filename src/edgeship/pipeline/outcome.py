@@ -11,6 +11,7 @@ from edgeship.pipeline.store import Entry, digest
 from edgeship.results.bundle import COMPILE, MANIFEST
 from edgeship.results.evaluation import EVALUATION, EvaluationSummary, summarise_evaluation
 from edgeship.results.finished import as_shipped
+from edgeship.results.frames import FRAMES
 from edgeship.results.model import IMPORT
 from edgeship.results.quantization import QUANTIZATION
 from edgeship.results.summary import Summary
@@ -57,6 +58,10 @@ def summarise(run: Run) -> Summary:
     summary["target"] = run.config.target.name
     summary["stages"] = run.stages
     summary["hashes"] = source_hashes(run)
+    if "shapes" in run.entries and "shapes" in run.needs:
+        summary["source_bytes"] = sum(
+            path.stat().st_size for path in run.needs["shapes"].sources.values() if path.exists()
+        )
     if imported := run.read("import", IMPORT):
         plan = imported["float_memory"] if run.config.quantize.method == "none" else imported["memory"]
         summary["offload"] = imported["offload"]
@@ -77,6 +82,10 @@ def summarise(run: Run) -> Summary:
     elif run.failed_stage == "compile":
         summary["offload"] = None  # the import only foresaw it
     summary["evaluation"] = _evaluation(run)
+    if summary["evaluation"] and not summary["evaluation"]["passed"] and (retry := _retry(run)):
+        keys = {text.partition("=")[0] for text in retry}
+        others = [text for text in run.overrides if text.partition("=")[0] not in keys]
+        summary["next_command"] = command([*others, *retry], run.verb)
     summary["devices"] = run.devices
     if any(device["activated"] for device in run.devices):
         summary["status"] = "deployed"
@@ -131,6 +140,17 @@ def source_hashes(run: Run) -> dict[str, str]:
     if "frames" in run.entries:
         hashes["frames"] = digest(run.entries["frames"].recipe["sources"])
     return hashes
+
+
+def _retry(run: Run) -> list[str]:
+    """The overrides that may get a model past the gate: the diagnosis's, and the frames that were there but unused."""
+    record, frames = run.read("evaluate", EVALUATION), run.read("frames", FRAMES)
+    if record is None or frames is None:
+        return []
+    overrides, held_out = list(record["retry"]), len(frames["heldout"])
+    if record["more_frames"] and frames["unused"] and run.config.frames.max_heldout == held_out:
+        overrides.append(f"frames.max_heldout={held_out + min(record['more_frames'], frames['unused'])}")
+    return overrides
 
 
 def _evaluation(run: Run) -> EvaluationSummary | None:

@@ -7,14 +7,16 @@ from typing import Literal
 
 from markupsafe import Markup, escape
 
-from edgeship.report.sweep import figure
+from edgeship.report.sweep import figure, is_best, title
 from edgeship.results.bundle import LayerPlacement
-from edgeship.results.evaluation import LayerErrorRecord
+from edgeship.results.evaluation import OUR_METRICS, LayerErrorRecord
 from edgeship.results.model import MemoryPlan
-from edgeship.results.summary import SweepSummary
+from edgeship.results.summary import SweepPoint, SweepSummary
 
 WIDTH, HEIGHT = 380, 240  # small, so that the lettering stays legible on a phone
 LEFT, RIGHT, TOP, BOTTOM = 50, 14, 10, 40
+CHARTED = {"size_mb": "MB", "latency_ms": "ms", "estimated_ms": "ms", "estimated_sram_kb": "KiB"}  # a sweep's costs
+NEAR = 20, 11  # across and down, within which two labels would collide
 Pairs = Sequence[Sequence[float]]
 
 
@@ -74,8 +76,8 @@ class Chart:
         )
 
 
-def agreement(sample: Pairs) -> Markup:
-    chart = Chart(sample, "float", "what ships")
+def agreement(sample: Pairs, shipped: str) -> Markup:
+    chart = Chart(sample, "float", shipped)
     low, high = max(chart.x.low, chart.y.low), min(chart.x.high, chart.y.high)
     diagonal = [(low, low), (high, high)] if low < high else []
     return chart.svg(chart.line(diagonal, "guide"), chart.dots(sample, "first"))
@@ -101,26 +103,48 @@ def layer_costs(layers: list[LayerPlacement], cost: Literal["cycles", "sram_kb"]
     return chart.svg(chart.dots(costs, "first")) if costs else Markup()
 
 
-def front(table: SweepSummary, cost: str, label: str) -> Markup:
-    """The objective against one cost, with the points of the Pareto front named."""
-    pairs, leading = {}, {}
-    for point in table["points"]:
-        spent, score = figure(point, cost), point["score"]
-        if spent is not None and score is not None:
-            pairs[point["point"]] = (spent, score)
-            if point["pareto"]:
-                leading[point["point"]] = (spent, score)
-    if not pairs:
-        return Markup()
-    chart = Chart(list(pairs.values()), label, table["objective"])
-    spots: dict[tuple[float, float], list[str]] = {}  # points that all but coincide share a label
-    for name, (x, y) in leading.items():
-        if len(leading) <= 12 or name in table["best_by_model"].values():
-            spots.setdefault((round(chart.x(x), -1), round(chart.y(y), -1)), []).append(name)
-    names = [
-        f'<text x="{x}" y="{y + 20}" text-anchor="middle">{escape(", ".join(spot))}</text>'
-        for (x, y), spot in spots.items()
+def front(table: SweepSummary, cost: str) -> Markup:
+    """The objective against one cost, for every point that has both, with its number."""
+    objective = table["objective"]
+    is_share = objective in OUR_METRICS and OUR_METRICS[objective][1] == "share"
+    placed = [
+        (point, (spent, score * (100 if is_share else 1)))
+        for point in table["points"]
+        if (spent := figure(point, cost)) is not None and (score := figure(point, objective)) is not None
     ]
-    best = [pair for name, pair in pairs.items() if name in table["best_by_model"].values()]
-    marks = chart.dots(list(pairs.values()), "large faint"), chart.dots(list(leading.values()), "large first")
-    return chart.svg(*marks, chart.dots(best, "large second"), *names)
+    unit = "%" if is_share else "dB" if objective.endswith("_db") else ""
+    labels = f"{title(cost)}, {CHARTED[cost]}", title(objective) + (unit and f", {unit}")
+    chart = Chart([pair for _, pair in placed], *labels)
+    styles = [(_standing(point, table), pair) for point, pair in placed]
+    marks = [
+        chart.dots([pair for own, pair in styles if own == style], f"large {style}")
+        for style in ("missed", "faint", "first", "second")
+    ]
+    return chart.svg(*marks, *_names(chart, {point["point"]: pair for point, pair in placed}))
+
+
+def unplaced(table: SweepSummary, cost: str) -> list[str]:
+    """The points that `front` cannot show."""
+    columns = cost, table["objective"]
+    return [point["point"] for point in table["points"] if any(figure(point, name) is None for name in columns)]
+
+
+def _standing(point: SweepPoint, table: SweepSummary) -> str:
+    if is_best(point, table):
+        return "second"
+    return "first" if point["pareto"] else "missed" if point["score"] is None else "faint"
+
+
+def _names(chart: Chart, pairs: dict[str, tuple[float, float]]) -> list[str]:
+    """Points that all but coincide share a label, which stands on the side with more room."""
+    spots: dict[tuple[float, float], list[str]] = {}
+    for name, pair in pairs.items():
+        x, y = chart.x(pair[0]), chart.y(pair[1])
+        near = (spot for spot in spots if abs(spot[0] - x) < NEAR[0] and abs(spot[1] - y) < NEAR[1])
+        spots.setdefault(next(near, (x, y)), []).append(name)
+    labels = []
+    for (x, y), names in spots.items():
+        shift, anchor = (8, "start") if x < (LEFT + WIDTH) / 2 else (-8, "end")
+        text = escape(", ".join(names))
+        labels.append(f'<text class="name" x="{x + shift:g}" y="{y + 4:g}" text-anchor="{anchor}">{text}</text>')
+    return labels

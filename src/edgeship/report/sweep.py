@@ -7,6 +7,7 @@ import shlex
 from collections.abc import Collection
 
 from edgeship.errors import UserError
+from edgeship.results.evaluation import OUR_METRICS, figure_text
 from edgeship.results.summary import Summary, SweepPoint, SweepSummary
 
 # Only labels can compare points whose float models differ, as by their preprocessing. Without them, the gate's margin
@@ -16,6 +17,19 @@ COSTS = ("size_mb", "latency_ms", "memory_mb", "estimated_ms", "estimated_sram_k
 COUNTABLE = 100  # an accuracy on fewer frames is too coarse to rank by
 FIGURES = {"size_mb": "{:.3f}", "mmacs": "{:,.1f}", "memory_mb": "{:.2f}", "offload": "{:.1%}", "latency_ms": "{:.2f}"}
 ESTIMATES = {"estimated_ms": "{:.2f}", "estimated_cycles": "{:,}", "estimated_sram_kb": "{:,.1f}"}  # a compiler's
+
+COLUMNS = {  # each with its title and its form
+    "margin_db": ("margin to the gate", "{:.2f} dB"),
+    "size_mb": ("size", "{:,.3f} MB"),
+    "mmacs": ("multiply-adds", "{:,.1f} M"),
+    "memory_mb": ("working memory", "{:,.2f} MB"),
+    "offload": ("layers offloaded", "{:.0%}"),
+    "latency_ms": ("median time", "{:,.2f} ms"),
+    "estimated_ms": ("estimated time", "{:,.2f} ms"),
+    "estimated_cycles": ("estimated cycles", "{:,}"),
+    "estimated_sram_kb": ("estimated SRAM", "{:,.1f} KiB"),
+}
+LESS_IS_BETTER = (*COSTS, "mmacs", "estimated_cycles")
 
 Rank = tuple[float, ...]  # the objective and then each cost, all signed so that more is better
 
@@ -54,12 +68,14 @@ def compare(
     failed = [point["point"] for point in points if point["status"] == "failed"]
     if bests and len({point["model"] for point in points if point["status"] != "failed"}) > 1:
         named = ", ".join(f"{number} for {model}" for model, number in table["best_by_model"].items())
-        table["verdict"] = f"Each model is ranked alone. The best points by {objective} are {named}:"
+        table["verdict"] = f"Each model is ranked alone. The best points by {title(objective)} are {named}:"
     elif bests:
         (best,) = bests.values()
         step = "build it for its vendor's compiler" if best["status"] == "prepared" else "deploy it"
         table["best"], table["command"] = best["point"], best["command"]
-        table["verdict"] = f"The best point by {objective} is {best['point']}. To {step}:"
+        table["verdict"] = (
+            f"Point {best['point']} is the best, as {_reason(best, allowed, ranked, objective)}. To {step}:"
+        )
     elif len(failed) == len(points):
         errors = {point["error"] for point in points if point["error"]}
         remedy = errors.pop() if len(errors) == 1 else "Each one's cause is in the table and in sweep.csv."
@@ -69,7 +85,7 @@ def compare(
     elif sound and not ranked:
         table["verdict"] = f"No point has a figure called '{objective}'. Set sweep.objective to a column."
     else:
-        table["verdict"] = "No point was measured, passed the gate and met the limits under `sweep`."
+        table["verdict"] = "No point was measured, passed the gate and met your limits, such as sweep.max_size_mb."
     if strict and 0 < len(failed) < len(points):
         error = UserError(
             f"sweep.strict is set, and these points failed: {', '.join(failed)}", "See the table for why."
@@ -78,8 +94,33 @@ def compare(
     return table
 
 
+def _reason(best: SweepPoint, allowed: list[SweepPoint], ranked: list[SweepPoint], objective: str) -> str:
+    fit = "passed the gate" + (" and met your limits" if len(allowed) < len(ranked) else "")
+    if len(allowed) == 1:
+        return f"no other {fit}"
+    most = "lowest" if objective in LESS_IS_BETTER else "highest"
+    lead = f"it has the {most} {title(objective)}, {figure_shown(best, objective)}, of the {len(allowed)} that {fit}"
+    tied = [point["point"] for point in allowed if point is not best and point["score"] == best["score"]]
+    return lead + (f"; it ties with {', '.join(tied)}, and then size and time decide" if tied else "")
+
+
+def title(column: str) -> str:
+    """A metric of the user's own keeps its name."""
+    return (COLUMNS.get(column) or OUR_METRICS.get(column) or (column,))[0]
+
+
+def figure_shown(point: SweepPoint, column: str) -> str:
+    """One of a point's figures with its unit, or nothing."""
+    if (value := figure(point, column)) is None:
+        return ""
+    if column not in COLUMNS:
+        return figure_text(value, OUR_METRICS[column][1] if column in OUR_METRICS else "number")
+    emulated = " (emulated)" if column == "latency_ms" and point["emulated"] else ""
+    return COLUMNS[column][1].format(value) + emulated
+
+
 def is_best(point: SweepPoint, table: SweepSummary) -> bool:
-    return point["point"] in table.get("best_by_model", {}).values()
+    return point["point"] in (table["best"], *table.get("best_by_model", {}).values())
 
 
 def _tell_namesakes_apart(points: list[SweepPoint], summaries: list[Summary]) -> None:
@@ -205,9 +246,8 @@ def _rank(point: SweepPoint, objective: str) -> Rank | None:
     value = figure(point, objective)
     if value is None or not _sound(point):
         return None
-    less_is_better = objective in (*COSTS, "mmacs", "estimated_cycles")
     costs = [_measured(point, name) for name in COSTS]
-    return (-value if less_is_better else value, *(-math.inf if cost is None else -cost for cost in costs))
+    return (-value if objective in LESS_IS_BETTER else value, *(-math.inf if cost is None else -cost for cost in costs))
 
 
 def _dominates(one: Rank, other: Rank) -> bool:

@@ -4,7 +4,7 @@ import re
 from collections.abc import Sequence
 
 from edgeship.report import product, sweep
-from edgeship.report.wording import facts, kept, verdict
+from edgeship.report.wording import count, facts, kept, verdict
 from edgeship.results.model import ImportRecord
 from edgeship.results.summary import Summary, SweepSummary
 
@@ -39,6 +39,8 @@ def run_text(summary: Summary) -> str:
     if labels := summary["labels"]:
         blocks.append("The device says:\n" + columns(labels, "  "))
     notes = [*summary["findings"], *kept(summary), f"{summary['status']}: {verdict(summary)}"]
+    if command := summary.get("next_command"):
+        notes.insert(-1, f"To try next: {command}")
     return "\n\n".join([*filter(None, blocks), printable("\n".join(notes))])
 
 
@@ -63,7 +65,9 @@ def import_text(record: ImportRecord) -> str:
     for node in record["graph"]:
         if node["subgraph"] is not None:
             sizes.setdefault(node["subgraph"], []).append(node["name"])
-    rows = [[str(index), f"{len(names)} nodes", f"{names[0]} to {names[-1]}"] for index, names in sorted(sizes.items())]
+    rows = [
+        [str(index), count(len(names), "node"), f"{names[0]} to {names[-1]}"] for index, names in sorted(sizes.items())
+    ]
     blocks.append("Subgraphs on the accelerator:\n" + (columns(rows, "  ") or "  none"))
     offered = set()
     for refused in offload["refused"][:REFUSALS_SHOWN]:

@@ -18,6 +18,7 @@ from edgeship.results.summary import FolderFields, Summary
 
 NAMED = 5  # 16-bit layers; the report lists them all
 OPERATORS_NAMED = 3
+LOCAL = "local"  # the host of a device that is this machine
 Fact = tuple[str, str]  # a heading and its text
 
 
@@ -78,6 +79,8 @@ def next_step(summary: Summary) -> str:
         return "Read the diagnosis below before you rely on it."
     if summary["status"] == "prepared":
         return "Finish the build with the vendor's tools, as said above."
+    if summary["status"] == "deployed" and all(device["host"] == LOCAL for device in summary["devices"]):
+        return "To put it on a board, add device=ssh and device.host to the command."
     if summary["status"] == "deployed":
         return "Have your application load the device's current release."
     return "Run it as a single run, with device=ssh and device.host set for a board."
@@ -87,7 +90,8 @@ def facts(summary: Summary) -> list[Fact]:
     """The key figures of as much as the run got through."""
     rows = []
     if (offload := summary["offload"]) and summary["macs"] is not None:
-        nodes = f"{offload['offloaded']} of {offload['nodes']} nodes in {count(offload['subgraphs'], 'subgraph')}"
+        whole, subgraphs = count(offload["nodes"], "node"), count(offload["subgraphs"], "subgraph")
+        nodes = f"{offload['offloaded']:,} of {whole} in {subgraphs}"
         share = f"{offload['macs_share']:.1%} of " if "macs_share" in offload else ""  # an older summary has none
         rows.append(("Offload", f"{nodes} on {summary['target']}; {share}{summary['macs'] / 1e6:,.1f} M MACs"))
     layers = summary["sixteen_bit"]
@@ -122,12 +126,12 @@ def estimated(estimate: Estimate) -> str:
 
 
 def device_facts(devices: Sequence[Deployment]) -> list[Fact]:
-    rows = [("Device", f"{device['host']}: {_timing(device)}") for device in devices]
-    rows += [("Speed", _speed(device["speed_up"], device["host"])) for device in devices if "speed_up" in device]
-    return rows + _cannot_predict(devices)
+    rows = [("Device", f"{machine(device)}: {_timing(device)}") for device in devices]
+    rows += [("Speed", speed(device["speed_up"], machine(device))) for device in devices if "speed_up" in device]
+    return rows + cannot_predict(devices)
 
 
-def _cannot_predict(devices: Sequence[Deployment]) -> list[Fact]:
+def cannot_predict(devices: Sequence[Deployment]) -> list[Fact]:
     hosts: dict[str, list[str]] = {}
     for device in devices:
         figures = device.get("models", {"": device}).values()
@@ -135,6 +139,10 @@ def _cannot_predict(devices: Sequence[Deployment]) -> list[Fact]:
             hosts.setdefault(" ".join(sorted(lacking)), []).append(device["host"])
     form = "runner.py runs on {}, but predict.py needs `pip install {}` there"
     return [("Pictures", form.format(", ".join(names), packages)) for packages, names in hosts.items()]
+
+
+def machine(device: Deployment) -> str:
+    return "the build computer" if device["host"] == LOCAL else device["host"]
 
 
 def made_up_only(devices: Sequence[Deployment]) -> list[str]:
@@ -181,6 +189,11 @@ def count(number: int, noun: str) -> str:
     return f"{number:,} {noun}" if number == 1 else f"{number:,} {noun}s"
 
 
+def capitalised(title: str) -> str:
+    """Names such as mAP stay as they are."""
+    return title if title[1:2].isupper() else title[:1].upper() + title[1:]
+
+
 def _undecided(summary: Summary) -> bool:
     evaluation = summary["evaluation"]
     stopped_elsewhere = summary.get("failed_stage") not in (None, "evaluate")
@@ -200,13 +213,13 @@ def _timing(device: Deployment) -> str:
     emulated = " (emulated: not a board's time)" if device["emulated"] else ""
     timing = f"{latency['median']:.2f} ms median, {latency['p95']:.2f} ms p95{emulated}"
     if device["peak_mb"] is not None:
-        timing += f", {device['peak_mb']:.0f} MB"
+        timing += f", {device['peak_mb']:.0f} MB of memory"
     if share := device.get("delegated"):
         return f"{timing}; the delegate took {share['taken']} of {count(share['of'], 'operator')}"
     return timing
 
 
-def _speed(found: SpeedUp, host: str) -> str:
+def speed(found: SpeedUp, host: str) -> str:
     if found["times"] is None:
         return f"not compared with float on {host}: {found['obstacle']}"
     against = f"{found['times']:.2f} times the speed of float ({found['float_ms']:.2f} ms on ONNX Runtime, on {host})"

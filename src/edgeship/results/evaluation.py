@@ -83,6 +83,7 @@ class LayerErrorRecord(TypedDict):
     name: str
     op: str
     tensor: str
+    members: list[str]  # every layer between it and the quantised tensors before it
     bits: int
     alone_db: float  # the SQNR when this layer is given the float model's inputs
     accumulated_db: float  # the SQNR as the whole model runs
@@ -102,7 +103,7 @@ class WorstFrame(TypedDict):
     label: str | None  # the name of its true class
     output: str
     task: str
-    sqnr_db: float
+    difference: str  # a sentence on what the task's measure counts against this frame; it may be empty
     float: list[ClassScore] | None
     float_map: str | None  # a PNG's path, relative to the record
     int8: list[ClassScore] | None
@@ -133,6 +134,8 @@ class EvaluationRecord(EvaluationOutcome):
     layers: list[LayerErrorRecord]  # in the model's order; empty for a float target
     diagnosis: list[str]  # sentences on the cause of the error
     advice: list[str]  # sentences on what would help
+    at_fault: str | None  # the layer that adds the most error, if quantisation is why the gate failed
+    retry: list[str]  # the overrides that the advice comes to; empty if no setting would help
     worst: list[WorstFrame]  # worst first
 
 

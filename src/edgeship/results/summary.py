@@ -73,6 +73,8 @@ class Summary(FailureFields, FolderFields):
     hashes: dict[str, str]  # of the model's files, and of the frames as a whole
     labels: list[list[str]]  # the demo's photographs, each with the device's answer
     model: NotRequired[str]  # its name
+    source_bytes: NotRequired[int]  # of the model's files as they came
+    next_command: NotRequired[str]  # what to try after a missed gate, if any setting would help
     product: NotRequired[str]  # a product's summary has these two, and its figures are in each build's own
     builds: NotRequired[list["ProductBuild"]]
     failed_stage: NotRequired[str | None]

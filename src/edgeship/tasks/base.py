@@ -95,6 +95,10 @@ class Task(Generic[Answer, Tally]):
         """Ranks the frames that the report shows: 0 if the models agree, and about 1 if the answer is another."""
         return 0.0
 
+    def difference(self, tally: Tally) -> str:
+        """What `badness` counts, as a sentence about one frame."""
+        return ""
+
     def describe(self, answer: Answer) -> list[tuple[str, float]]:
         """The answer in a few words for the report: names, each with a score or a value."""
         return []

@@ -198,6 +198,9 @@ class Classification(Task[np.ndarray, ClassTally]):
     def badness(self, tally: ClassTally) -> float:
         return tally.changed + tally.noise / (tally.noise + tally.signal or 1)
 
+    def difference(self, tally: ClassTally) -> str:
+        return "The answer changed." if tally.changed else "The answer is the same; only its scores moved."
+
     def describe(self, answer: np.ndarray) -> list[tuple[str, float]]:
         if self.head["scores"] == "indices":
             return [(self.class_name(index), 1.0) for index in self.chosen(answer)[:SHOWN]]

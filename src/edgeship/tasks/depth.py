@@ -60,6 +60,9 @@ class Depth(Task[np.ndarray, DepthTally]):
     def badness(self, tally: DepthTally) -> float:
         return tally.error / max(tally.places, 1)
 
+    def difference(self, tally: DepthTally) -> str:
+        return f"The depths differ by {self.badness(tally):.1%} on average."
+
     def draw(self, answer: np.ndarray, reference: np.ndarray, picture: Image.Image | None) -> Image.Image | None:
         nearest = reference[reference > 0].min(initial=np.abs(reference).max() + 1)
         return grey_map(np.log(np.maximum(answer, nearest)), np.log(np.maximum(reference, nearest)))

@@ -9,6 +9,7 @@ from edgeship.frames.pictures import grey_levels
 from edgeship.tasks.parts import channel_axes
 
 SIDE = 320
+OPACITY = 150  # of a mask, out of 255
 PALETTE = np.array([[(n * 97 + 40) % 256, (n * 181 + 60) % 256, (n * 233 + 90) % 256] for n in range(256)], np.uint8)
 
 
@@ -36,9 +37,14 @@ def grey_map(values: np.ndarray, reference: np.ndarray) -> Image.Image:
 
 
 def mask_on(mask: np.ndarray, picture: Image.Image | None) -> Image.Image:
-    """A colour for each class, through which the picture shows."""
-    colours = Image.fromarray(PALETTE[as_plane(mask) % len(PALETTE)])
+    """A colour for each class, through which the picture shows. Class 0, as a rule the background, is left clear."""
+    plane = as_plane(mask)
+    colours = Image.fromarray(PALETTE[plane % len(PALETTE)])
     if picture is None:
         return enlarged(colours)
-    shown = enlarged(picture.convert("RGB"))
-    return Image.blend(shown, colours.resize(shown.size, Image.Resampling.NEAREST), 0.55)
+    shown = picture.convert("RGB") if max(picture.size) > SIDE else enlarged(picture.convert("RGB"))
+    paint, cover = (
+        layer.resize(shown.size, Image.Resampling.NEAREST)
+        for layer in (colours, Image.fromarray((plane != 0).astype(np.uint8) * OPACITY))
+    )
+    return Image.composite(paint, shown, cover)

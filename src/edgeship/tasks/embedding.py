@@ -44,6 +44,9 @@ class Embedding(Task[np.ndarray, np.ndarray]):
         exact, ours = _unit(tally)
         return float(1 - exact @ ours)
 
+    def difference(self, tally: np.ndarray) -> str:
+        return f"The two embeddings have a cosine of {1 - self.badness(tally):.4f}."
+
     def draw(self, answer: np.ndarray, reference: np.ndarray, picture: Image.Image | None) -> Image.Image | None:
         return grey_map(answer, reference)
 

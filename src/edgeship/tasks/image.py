@@ -40,6 +40,9 @@ class ImageToImage(Task[np.ndarray, PictureTally]):
     def badness(self, tally: PictureTally) -> float:
         return tally.noise / (tally.noise + (tally.high - tally.low) ** 2 / 12 or 1)
 
+    def difference(self, tally: PictureTally) -> str:
+        return f"The pixels differ by {tally.noise**0.5 / (tally.high - tally.low or 1):.2%} of their range (RMS)."
+
     def draw(self, answer: np.ndarray, reference: np.ndarray, picture: Image.Image | None) -> Image.Image | None:
         bands = planes(grey_levels(answer, float(reference.min()), float(reference.max())))
         if bands is None or len(bands) != 3:

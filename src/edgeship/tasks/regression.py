@@ -98,6 +98,11 @@ class RegressionTask(Task[np.ndarray, ValuesTally]):
     def badness(self, tally: ValuesTally) -> float:
         return tally.badness
 
+    def difference(self, tally: ValuesTally) -> str:
+        if tally.badness in (0, 1):  # no error, or no spread to hold it against
+            return ""
+        return f"The error is {(tally.badness / (1 - tally.badness)) ** 0.5:.1%} of the values' spread (RMS)."
+
     def describe(self, answer: np.ndarray) -> list[tuple[str, float]]:
         shown = answer.ravel().tolist() if answer.size <= SHOWN else []
         return [(f"value {index}", float(value)) for index, value in enumerate(shown)]

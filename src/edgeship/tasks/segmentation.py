@@ -133,6 +133,9 @@ class Segmentation(Task[Mask, MaskTally]):
         places, _, agreed = tally.between.counts.sum(1)
         return float(1 - agreed / places)
 
+    def difference(self, tally: MaskTally) -> str:
+        return f"{self.badness(tally):.1%} of the pixels changed class."
+
     def describe(self, answer: Mask) -> list[tuple[str, float]]:
         shares = np.bincount(answer.classes.ravel()) / answer.classes.size
         largest = np.argsort(-shares, kind="stable")[:SHOWN].tolist()

@@ -19,10 +19,20 @@ OUTCOMES = {"passed": "passed", "failed": "failed", "inconclusive": "is undecide
 MORE_FRAMES = "Calibrate on more frames, and on frames like the held-out ones (frames.path, frames.count)."
 
 
+@dataclass(frozen=True)
+class Effort:
+    """What would quantise this model better for this target."""
+
+    advice: str = ""
+    overrides: tuple[str, ...] = ()
+
+
 @dataclass
 class Diagnosis:
     findings: list[str] = field(default_factory=list)
     advice: list[str] = field(default_factory=list)
+    at_fault: str | None = None
+    retry: list[str] = field(default_factory=list)
 
     def add(self, finding: str | None, advice: str | None = None) -> None:
         self.findings += [finding] if finding else []
@@ -34,7 +44,7 @@ def clipped_share(layers: list[LayerError]) -> float:
 
 
 def diagnose(
-    verdict: Verdict, layers: list[LayerError], calibrated_on: int, blame_runtime: bool, more_effort: str
+    verdict: Verdict, layers: list[LayerError], calibrated_on: int, blame_runtime: bool, more_effort: Effort
 ) -> Diagnosis:
     result = Diagnosis()
     _evidence(result, verdict)
@@ -47,17 +57,21 @@ def diagnose(
     lossy = any(figure.interval.value < figure.least and not figure.remedy for figure in verdict.figures)
     lossy = not verdict.passed and (lossy or bool(verdict.broken))
     weak = [layer for layer in layers if layer.db("alone") < SOUND_DB and layer.op not in REARRANGING]
-    for layer in sorted(weak, key=lambda layer: layer.db("alone"))[: NAMED_LAYERS if lossy else 1]:
+    weak.sort(key=lambda layer: layer.db("alone"))
+    for layer in weak[: NAMED_LAYERS if lossy else 1]:
         cause, words = _cause(layer, layers)
         finding = f"Layer '{layer.name}' ({layer.op}) alone has an SQNR of {layer.db('alone'):.1f} dB: {words}."
-        remedy = MORE_FRAMES if cause == "clipping" else more_effort
+        remedy = MORE_FRAMES if cause == "clipping" else more_effort.advice
         result.add(finding, remedy if lossy and not blame_runtime else None)
     if layers and lossy and not result.findings:
         result.add(
             "No one layer is at fault: small errors add up, or the model's answers are close calls on these frames.",
             "Check the preprocessing and the input size against those of training.",
         )
-        result.add(None, more_effort)
+    if layers and lossy and not blame_runtime:
+        result.add(None, more_effort.advice)
+        result.at_fault = weak[0].name if weak and verdict.name == "failed" else None
+        result.retry = result.retry or list(more_effort.overrides)
     if layers:
         _calibration(result, layers, calibrated_on)
     return result
@@ -134,6 +148,7 @@ def _evidence(result: Diagnosis, verdict: Verdict) -> None:
         key = "task" if len(verdict.errors) == 1 else f"evaluate.kinds.{name}"
         choices = " or ".join(f"{key}={each.reading.name}" for each in rivals)
         result.add(f"Output '{name}' {outcomes}, and edgeship cannot tell which it is.", f"Say which: {choices}.")
+        result.retry.append(f"{key}={rivals[0].reading.name}")
     for each in verdict.judged:
         if not each.score.figures:
             finding = f"The float model finds nothing in these frames (output '{each.reading.output}')."

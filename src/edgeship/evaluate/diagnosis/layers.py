@@ -37,6 +37,7 @@ class LayerError:
     floor: np.ndarray | None  # the same for each channel, where they differ
     has_weights: bool
     reads: list[str]
+    members: list[str]  # the names of those layers
     energy: dict[str, float] = field(default_factory=dict)
     values: int = 0
     outside: int = 0
@@ -149,6 +150,7 @@ def _layer(node: ir.Node, exact: dict[str | None, ir.Value]) -> LayerError | Non
         floor=gate_floor(exact[tensor]),
         has_weights=any(op in WEIGHTED for op in ops),
         reads=reads,
+        members=[str(member.name) for member in group],
     )
 
 

@@ -12,7 +12,7 @@ from edgeship.frames.frameset import Feed, FrameSet
 from edgeship.frames.pictures import grey_levels, planes
 from edgeship.results.evaluation import ClassScore, WorstFrame
 from edgeship.results.frames import PREPROCESS
-from edgeship.tasks.parts import OutputErrors, Part, decibels
+from edgeship.tasks.parts import OutputErrors, Part
 
 WORST_FRAMES = 6
 POINTS = 200
@@ -57,6 +57,7 @@ class ScatterSample:
 @dataclass(frozen=True)
 class WorstCase:
     badness: float
+    difference: str
     index: int
     reading: TaskReading
     expected: Feed
@@ -68,7 +69,9 @@ class WorstCases:
         self.cases: list[WorstCase] = []
 
     def add(self, badness: float, index: int, reading: TaskReading, expected: Feed, actual: Feed) -> None:
-        self.cases.append(WorstCase(badness, index, reading, expected, actual))
+        """Takes the frame that `reading` has just compared."""
+        difference = reading.task.difference(reading.tallies[-1])
+        self.cases.append(WorstCase(badness, difference, index, reading, expected, actual))
         self.cases = sorted(self.cases, key=lambda case: (-case.badness, case.index))[:WORST_FRAMES]
 
 
@@ -87,18 +90,17 @@ def report_sample(case: WorstCase, frames: FrameSet, out: Path) -> WorstFrame:
         file = f"worst/{case.index}_{model}.{'jpg' if drawing.mode == 'RGB' else 'png'}"
         (out / "worst").mkdir(exist_ok=True)
         drawing.thumbnail(LARGEST)
-        drawing.save(out / file)
+        drawing.save(out / file, quality=85)
         return file
 
     truth = frames.truth(case.index)
-    wanted, got = (feed[task.head["outputs"][0]].astype(np.float64) for feed in feeds)
     return {
         "index": case.index,
         "name": frames.samples[case.index],
         "label": ", ".join(map(task.class_name, truth.classes)) if truth and truth.classes else None,
         "output": case.reading.output,
         "task": case.reading.name,
-        "sqnr_db": decibels(float(wanted.var() or np.square(wanted).mean()), float(np.square(got - wanted).mean())),
+        "difference": case.difference,
         "float": described(exact),
         "float_map": drawn(exact, "float"),
         "int8": described(ours),

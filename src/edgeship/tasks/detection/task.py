@@ -188,6 +188,10 @@ class Detection(Task[Detections, Tally]):
     def badness(self, tally: Tally) -> float:
         return (tally.counted - tally.agreed) / (tally.counted + 1)
 
+    def difference(self, tally: Tally) -> str:
+        lone = tally.counted - tally.agreed
+        return f"Boxes with no close match in the other model's: {lone} of the {tally.counted} that the two found."
+
     def describe(self, answer: Detections) -> list[tuple[str, float]]:
         found = answer.confident()
         pairs = zip(found.classes[:DESCRIBED].tolist(), found.scores.tolist())
