@@ -69,7 +69,8 @@ def leave_table(product: Product, summaries: list[Summary], store: Store) -> Sum
     out = Path(product.config.out)
     if product.config.board is None:
         _clear_dropped(out, table["builds"])
-    page = partial(pages.product_page, table, product.config.report.private, results.point_name(out, product.trial))
+    place = results.point_name(out, product.trial)
+    page = partial(pages.product_page, table, summaries, product.config.report.private, place)
     results.leave_files(out, table, {}, page)
     return table
 

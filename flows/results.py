@@ -105,9 +105,10 @@ def leave_refused_point(out: Path, error: UserError, overrides: list[str]) -> Su
 def end_sweep(config: Config) -> SweepSummary:
     """One table of the points that ran, whichever process ran them."""
     with locked(out := Path(config.out)):
-        table = sweep.compare(points_in(out), **vars(config.sweep))
+        points = points_in(out)
+        table = sweep.compare(points, **vars(config.sweep))
         keeping.set_aside(out, table, {})
-        files: Files = {TABLE: sweep.as_csv(table), REPORT: pages.sweep_page(table, config.report.private)}
+        files: Files = {TABLE: sweep.as_csv(table), REPORT: pages.sweep_page(table, points, config.report.private)}
         write_results(out, table, files | {MARKDOWN: markdown.sweep_markdown(table).encode()})
         keeping.drop_superseded(out, table)
     return table

@@ -120,6 +120,7 @@ def test_a_sweep_says_why_a_point_is_best_and_labels_all(browser, report, projec
     assert page.inner_text("h1") == f"Point {table['best']} is the best" and page.inner_text("pre") == table["command"]
     assert "highest margin to the gate" in page.inner_text("header") and "_" not in page.inner_text("thead")
     assert page.locator(".chart").count() == 2 and "no scheme 'absent'" in page.inner_text("table")
+    assert "not on a board" in page.inner_text("#caveats")
     for figure in page.locator("figure").all():
         assert sorted(re.findall(r"\d", "".join(figure.locator(".name").all_text_contents()))) == ["0", "1"]
         assert figure.locator("figcaption").inner_text().endswith(": 2.")
@@ -128,14 +129,14 @@ def test_a_sweep_says_why_a_point_is_best_and_labels_all(browser, report, projec
         assert page.inner_text("h1") == answer and f"({point})" in page.title()
         page.get_by_role("link", name="all points").click()
         assert page.url == report("sweep").as_uri()
-    assert b"per_tensor" in pages.sweep_page(table, private=True)
+    assert b"per_tensor" in pages.sweep_page(table, {}, private=True)
     table["points"][0] |= {"settings": "model.path='my secret.onnx'", "command": "edgeship 'model.path=my secret.onnx'"}
-    assert b"secret" not in pages.sweep_page(table, private=True)
+    assert b"secret" not in pages.sweep_page(table, {}, private=True)
 
 
 def test_a_products_builds_lead_back_to_it(browser, report):
     page = visit(browser, report("product"))
-    assert "lost.onnx" in page.inner_text("header")
+    assert "lost.onnx" in page.inner_text("header") and "gate/find: Without labels" in page.inner_text("#caveats")
     page.get_by_role("link", name="find").click()
     assert page.title().startswith("find for onnxruntime (gate/find)")
     page.get_by_role("link", name="All builds").click()
@@ -146,6 +147,6 @@ def test_a_products_builds_lead_back_to_it(browser, report):
 def test_a_summary_of_the_first_release_makes_a_page(browser, tmp_path, folder):
     with tarfile.open(ROOT / "tests/released/0.1.0.tar.xz") as archive:
         summary = json.load(archive.extractfile(f"project/{folder}/summary.json"))
-    made = pages.sweep_page(summary) if folder == "sweep" else pages.run_page(summary, {})
+    made = pages.sweep_page(summary, {}) if folder == "sweep" else pages.run_page(summary, {})
     (tmp_path / "report.html").write_bytes(made)
     assert summary["command"] in visit(browser, tmp_path / "report.html", "phone").inner_text("body")

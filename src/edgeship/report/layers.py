@@ -13,7 +13,7 @@ class Layer:
     node: OutlineNode
     rule: int | None  # the number of the rule that refuses it, from 1
     rewrite: int | None  # the place of the rewrite that made it
-    bits: int | None  # None if it stays in float, or nothing was measured
+    bits: int | None  # None if it is refused or stays in float, or if nothing was measured
     error: LayerErrorRecord | None  # None if it is fused into another layer, or nothing was measured
     cost: float  # its share of the compiler's cycles if there are any, and else of the MACs
     at_fault: bool
@@ -53,7 +53,7 @@ def layers_of(
             node,
             rules.get(name := node["name"]),
             rewrites.get(name),
-            bits.get(name),
+            None if name in rules else bits.get(name),
             errors.get(name),
             costs.get(name, 0) / whole,
             name == at_fault,

@@ -1,6 +1,6 @@
 """The first screen of a run's page: its key figures, and every reason to doubt them."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
 from edgeship.report import wording
@@ -43,6 +43,15 @@ def caveats(summary: Summary, record: EvaluationRecord | None) -> list[str]:
     if record and record["passed"]:
         sentences += [text for text in record["diagnosis"] if text.startswith("The labels")] + record["advice"]
     return list(dict.fromkeys(sentences))
+
+
+def shared_caveats(summaries: Mapping[str, Summary]) -> list[str]:
+    """Those of several builds, each once, after the names of the builds that have it unless all do."""
+    having: dict[str, list[str]] = {}
+    for name, summary in summaries.items():
+        for sentence in caveats(summary, None):
+            having.setdefault(sentence, []).append(name)
+    return [text if len(names) == len(summaries) else f"{', '.join(names)}: {text}" for text, names in having.items()]
 
 
 def shipped(summary: Summary) -> str:

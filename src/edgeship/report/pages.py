@@ -48,13 +48,19 @@ def run_page(summary: Summary, folders: dict[str, Path], private: bool = False, 
     )
 
 
-def sweep_page(table: SweepSummary, private: bool = False) -> bytes:
+def sweep_page(table: SweepSummary, summaries: Mapping[str, Summary], private: bool = False) -> bytes:
+    """`summaries` holds the points' own, by their numbers."""
+    best = (point["point"] for point in table["points"] if sweep.is_best(point, table))
+    caveats = overview.shared_caveats({f"Point {number}": summaries[number] for number in best if number in summaries})
     models = sorted({model for point in table["points"] if (model := point.get("model"))})
-    return _render("sweep.html", table=table, models=models, private=private, place="")
+    return _render("sweep.html", table=table, models=models, caveats=caveats, private=private, place="")
 
 
-def product_page(table: Summary, private: bool = False, place: str = "") -> bytes:
-    return _render("product.html", summary=table, verdict=product.product_verdict(table), private=private, place=place)
+def product_page(table: Summary, summaries: list[Summary], private: bool = False, place: str = "") -> bytes:
+    """`summaries` holds the builds' own, in their order."""
+    names = (f"{build['board']}/{build['model']}" for build in table["builds"])
+    caveats, verdict = overview.shared_caveats(dict(zip(names, summaries))), product.product_verdict(table)
+    return _render("product.html", summary=table, verdict=verdict, caveats=caveats, private=private, place=place)
 
 
 def _prose(text: str, places: Mapping[str, int] | None = None) -> Markup:

@@ -19,7 +19,9 @@ def cost_columns(points: list[SweepPoint], but: str = "") -> list[str]:
 
 
 def cells(point: SweepPoint, columns: list[str]) -> dict[str, str]:
-    return {wording.capitalised(sweep.title(name)): sweep.figure_shown(point, name) for name in columns}
+    """A number stays on one line with its unit."""
+    shown = {name: sweep.figure_shown(point, name).replace(" ", "\xa0", 1) for name in columns}
+    return {wording.capitalised(sweep.title(name)): text for name, text in shown.items()}
 
 
 def accuracy(point: SweepPoint) -> str:
