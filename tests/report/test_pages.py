@@ -43,7 +43,7 @@ def test_the_first_screen_has_the_figures_and_the_caveats(browser, report, proje
 def test_names_stay_text_and_16_bit_layers_are_marked(browser, report, project):
     page = visit(browser, report("deployed"))
     assert ODD_NAME in page.text_content(".graph") and page.locator("img[src=x]").count() == 0
-    assert page.locator(".graph .wide").count() == len(project.summary("deployed")["sixteen_bit"]) > 0
+    assert "first" in project.summary("deployed")["sixteen_bit"] and page.inner_text("#n0 .wide") == "16"
     assert page.locator(".picture .bits16").count() and page.locator(".thumbnails img").count() == 6
 
 

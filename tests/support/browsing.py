@@ -12,7 +12,7 @@ SCENES = "model.path=scenes/detector.onnx frames.path=scenes/images evaluate.lab
 RESULTS = {  # whether the run succeeds, and its overrides
     "deployed": (True, f"{ODD} evaluate.min_sqnr_db=45 task=regression quantize.mixed_budget=1"),
     "private": (True, f"{ODD} evaluate.min_sqnr_db=45 task=regression quantize.mixed_budget=1 report.private=true"),
-    "failed_gate": (False, f"{LOPSIDED} quantize=minmax task=regression"),
+    "failed_gate": (False, f"{LOPSIDED} quantize=minmax task=regression evaluate.min_sqnr_db=20"),
     "failed_board": (False, f"{SMALL} device=ssh device.host=127.0.0.1 device.port={{port}} flow.retries=0"),
     "not_started": (False, f"{SMALL} frames.path=<absent>"),
     "detector": (True, f"{SCENES} quantize=fast device=none"),
