@@ -20,7 +20,7 @@ from edgeship.results.quantization import QUANTIZATION, Quantization
 from edgeship.results.task import TASK
 
 if TYPE_CHECKING:
-    from edgeship.evaluate.diagnosis.causes import Effort
+    from edgeship.evaluate.diagnosis.causes import MoreEffort
     from edgeship.pipeline.config import Config
     from edgeship.quantize.schemes import Scheme
 
@@ -76,12 +76,12 @@ def run(job: Job) -> None:
         job.fail(refusal(record))
 
 
-def more_effort(quantization: Quantization, schemes: list[Scheme], may_mix: bool) -> Effort:
+def more_effort(quantization: Quantization, schemes: list[Scheme], may_mix: bool) -> MoreEffort:
     """Only those settings that the target has, and that this build did not use already."""
-    from edgeship.evaluate.diagnosis.causes import Effort
+    from edgeship.evaluate.diagnosis.causes import MoreEffort
 
     if quantization["method"] in ("prequantized", "partial"):
-        return Effort("The model came with its scales, which are kept: give edgeship the float model.")
+        return MoreEffort("The model came with its scales, which are kept: give edgeship the float model.")
     mixed, unused = quantization["mixed"], {scheme.name for scheme in schemes} - {quantization["scheme"]}
     has_16_bits = any(scheme.has_16_bits for scheme in schemes if scheme.name == quantization["scheme"])
     would_help = {
@@ -91,8 +91,8 @@ def more_effort(quantization: Quantization, schemes: list[Scheme], may_mix: bool
         "quantize.mixed_budget=1": mixed and mixed["budget_was_the_limit"],
     }
     if settings := [setting for setting, applies in would_help.items() if applies]:
-        return Effort(f"For a closer model, add {' '.join(settings)} to the command.", tuple(settings))
-    return Effort("This target has no better setting: try quantisation-aware training, whose scales edgeship keeps.")
+        return MoreEffort(f"For a closer model, add {' '.join(settings)} to the command.", tuple(settings))
+    return MoreEffort("This target has no better setting: try quantisation-aware training, whose scales are kept.")
 
 
 def refusal(record: EvaluationRecord) -> UserError:

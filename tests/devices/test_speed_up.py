@@ -64,7 +64,9 @@ def test_a_float_model_that_cannot_run_fails_nothing_and_is_not_tried_twice(devi
         assert result["ok"] and result["speed_up"]["times"] is None and ".incoming" not in held(device.root)
         return dict(wording.device_facts([result]))["Speed"]
 
-    assert "not compared with float on the build computer: The runtime failed" in deploy(made := convolutions(tmp_path, 1))
+    assert "not compared with float on the build computer: The runtime failed" in deploy(
+        made := convolutions(tmp_path, 1)
+    )
     with monkeypatch.context() as patch:
         patch.delattr(AgentClient, "time_float")
         assert "The runtime failed" in deploy(made)

@@ -10,7 +10,7 @@ from onnx import helper, numpy_helper
 from PIL import Image
 
 from edgeship.errors import UserError
-from edgeship.evaluate.diagnosis.causes import Effort
+from edgeship.evaluate.diagnosis.causes import MoreEffort
 from edgeship.evaluate.evaluation import Subject, evaluate
 from edgeship.evaluate.settings import EvaluateSettings
 from edgeship.files import read_json, write_json
@@ -89,7 +89,7 @@ def subject(tmp_path):
         batch = form.get("batch", 1)
         samples = list(running(exact)({"x": feed} for feed in FRAMES.reshape(-1, batch, *FRAMES.shape[2:])))
         task = settle(samples, batch=batch)
-        effort = Effort("Set quantize.mixed_budget=1.", ("quantize.mixed_budget=1",))
+        effort = MoreEffort("Set quantize.mixed_budget=1.", ("quantize.mixed_budget=1",))
         return Subject(exact, ours, exact, running(ours), "board", 64, task, more_effort=effort)
 
     return make
@@ -198,7 +198,9 @@ def test_the_stage_blocks_unless_told_not_to(subject, tmp_path, gate, status):
     write_json(tmp_path / "frames" / "classes.json", {"names": [], "category_ids": []})
     target = SimpleNamespace(host_runtime=lambda: "simulator", run=lambda bundle, frames: model.shipped(frames))
     target.run_is_slow, target.schemes = lambda: False, list
-    config = SimpleNamespace(target=target, task=TaskSettings(), evaluate=EvaluateSettings(gate=gate))
+    config = SimpleNamespace(
+        quantize=SimpleNamespace(mixed=True), target=target, task=TaskSettings(), evaluate=EvaluateSettings(gate=gate)
+    )
     STAGE.run(
         Job(config, {name: tmp_path / name for name in ("import", "quantize", "frames", "compile")}, {}, tmp_path)
     )

@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 
 from edgeship.evaluate.diagnosis import layers as layer_errors
-from edgeship.evaluate.diagnosis.causes import Effort, clipped_share, diagnose
+from edgeship.evaluate.diagnosis.causes import MoreEffort, clipped_share, diagnose
 from edgeship.evaluate.diagnosis.samples import ScatterSample, WorstCases, four_digits, report_sample
 from edgeship.evaluate.gate import Comparison, Judged, TaskReading, Verdict, judge
 from edgeship.evaluate.own import Metric, own_task
@@ -58,7 +58,7 @@ class Subject:
     task: TaskRecord
     class_names: Callable[[int | None], list[str]] = lambda count: []  # given the model's number of classes
     slow: bool = False  # whether `shipped` is worth stopping once the verdict is settled
-    more_effort: Effort = field(default_factory=Effort)
+    more_effort: MoreEffort = field(default_factory=MoreEffort)
     own_task: str | None = None  # module:Class
 
 

@@ -20,7 +20,7 @@ MORE_FRAMES = "Calibrate on more frames, and on frames like the held-out ones (f
 
 
 @dataclass(frozen=True)
-class Effort:
+class MoreEffort:
     """What would quantise this model better for this target."""
 
     advice: str = ""
@@ -44,7 +44,7 @@ def clipped_share(layers: list[LayerError]) -> float:
 
 
 def diagnose(
-    verdict: Verdict, layers: list[LayerError], calibrated_on: int, blame_runtime: bool, more_effort: Effort
+    verdict: Verdict, layers: list[LayerError], calibrated_on: int, blame_runtime: bool, more_effort: MoreEffort
 ) -> Diagnosis:
     result = Diagnosis()
     _evidence(result, verdict)
