@@ -31,6 +31,19 @@ def test_only_the_rows_of_objects_matter_and_a_small_box_most(rows_last):
     assert rows[7, 0] > 2.5 * rows[20, 0] and rows[7, 6] > 100 * rows[7, 5]
 
 
+@pytest.mark.parametrize("background", ["first", "last"])
+def test_before_a_softmax_the_background_matters_where_there_is_an_object(background):
+    """A score in doubt moves as much with the background's logit as with its own."""
+    layout, outputs = layout_and_outputs(False)
+    layout |= {"objectness": [], "scores": columns(4, 8, 1), "activation": "softmax", "background": background}
+    nothing, found = (4, 7) if background == "first" else (7, 4)
+    rows = outputs["y"][0]
+    rows[:, 4:], rows[:, nothing], rows[7, found] = -9, 2, 2
+    matters = importance(layout, outputs)["y"][0]
+    assert matters[7, nothing] == pytest.approx(matters[7, found], rel=0.01)
+    assert matters[7, nothing] > 20 * matters[8, nothing]
+
+
 def test_samples_are_taken_within_the_boxes_whatever_their_size():
     layout, outputs = layout_and_outputs(False)
     y, x = 64 * Objects(layout).places(outputs, np.random.default_rng(0)).T

@@ -64,12 +64,22 @@ def importance(layout: Layout, outputs: Feed) -> Feed:
     weights = scores.clip(0) / np.sqrt(scores.clip(0) + FAINT)
     rows = weights.max(1, keepdims=True)
     for columns, values in factors:
-        # The slope of the factor's logarithm.
-        slopes = 1 / values.clip(1e-6) if activation == "none" else 1 - values
-        _fill(columns, found, slopes * (weights if values.shape == weights.shape else rows))
+        _fill(columns, found, _score_slopes(values, weights if values.shape == weights.shape else rows, activation))
     numbers = _table(layout["boxes"], outputs)
     _fill(layout["boxes"], found, rows * _box_slopes(layout, numbers))
     return found
+
+
+def _score_slopes(values: np.ndarray, weights: np.ndarray, activation: Activation) -> np.ndarray:
+    """The slopes of the weighted logarithms of these activated values, against what the model gives for them."""
+    if activation == "none":
+        return 1 / values.clip(1e-6) * weights
+    own = (1 - values) * weights
+    if activation == "sigmoid":
+        return own
+    # In a softmax each logit moves all the scores of its row. So the background's matters, though its score does not.
+    others = (np.square(weights).sum(1, keepdims=True) - np.square(weights)).clip(0)
+    return np.hypot(own, values * np.sqrt(others))
 
 
 def _box_slopes(layout: Layout, numbers: np.ndarray) -> np.ndarray:
