@@ -14,6 +14,7 @@ from edgeship.graph.ir.qdq import QuantParams
 from edgeship.graph.runtime import Feed, run, session
 from edgeship.progress import track
 from edgeship.quantize import fallbacks
+from edgeship.quantize.always_wide import wide_decoding, wide_stream
 from edgeship.quantize.calibration.measurer import Measurer
 from edgeship.quantize.calibration.percentile import percentiles
 from edgeship.quantize.calibration.ranges import extremes, least_noise, usual_noise
@@ -30,7 +31,7 @@ from edgeship.quantize.kernels import attention_scores
 from edgeship.quantize.prefix import QuantisedPrefix
 from edgeship.quantize.qdq.decoding import decoding
 from edgeship.quantize.qdq.placement import QdqPlacement, TiedTensors, scalings_before_norms, unlike_outputs
-from edgeship.quantize.qdq.squares import feeding, is_square, squares
+from edgeship.quantize.qdq.squares import squares
 from edgeship.quantize.qdq.writer import QdqWriter
 from edgeship.quantize.schemes import Scheme
 from edgeship.quantize.settings import QuantizeSettings
@@ -146,28 +147,12 @@ class Calibration:
         return answers(self.model, self.frames, self.state)
 
     def _wide_stream(self) -> set[TiedTensors]:
-        """The tensors of a model with state that have 16 bits in every build."""
-        if not self.state:
-            return set()
-        squared, group_of = self._squares(), self.placement.group
-        values = [*squared, *feeding(self.model.graph, squared)]
-        return self._widened([*self.carriers, *(group_of[value] for value in values if value in group_of)])
+        return wide_stream(self.model.graph, self.placement, self.carriers, self._squares()) if self.state else set()
 
     def _squares(self) -> list[ir.Value]:
         """Those of a stream, whose loud and quiet steps share each scale, have more than 8 bits in every build."""
         declined = not self.settings.mixed_budget or (self.scheme.has_16_bits and not self.settings.mixed)
         return squares(self.model.graph) if self.state and not declined else []
-
-    def _widened(self, groups: Iterable[TiedTensors]) -> set[TiedTensors]:
-        """Those of the groups to which the target can give 16 bits."""
-
-        def is_narrow(node: ir.Node) -> bool:
-            exempt = self.scheme.wide_roots and (is_square(node) or node.op_type == "Sqrt")
-            return node.op_type in self.scheme.narrow_ops and not exempt
-
-        if not (self.scheme.has_16_bits or self.scheme.wide_decoding):
-            return set()
-        return {group for group in groups if not any(map(is_narrow, group.nodes))}
 
     @cached_property
     def _state_params(self) -> dict[TiedTensors, QuantParams]:
@@ -210,20 +195,11 @@ class Calibration:
             split = ", ".join(self.split_gates) or "none"
             log.info("Of %d gated activations, those worth splitting are: %s", len(gates), split)
 
-    def _wide_decoding(self) -> set[TiedTensors]:
-        """The tensors of a detector's decoding that have 16 bits in every build."""
-        decoded = set(self.decoding if self.scheme.has_16_bits or self.scheme.wide_decoding else ())
-        return {
-            group
-            for group in self.placement.groups
-            if not decoded.isdisjoint(map(name, group.sources))
-            and not any(node.op_type in self.scheme.narrow_ops for node in group.nodes)
-        }
-
     def activation_params(self, promotion: Promotion) -> dict[ir.Value, QuantParams]:
         """The scale and zero point of every activation that is quantised."""
         stats, groups = self.observed.stats, self.placement.groups
-        wide = self.placement.spread(promotion.groups | self._wide_decoding() | self._wide_stream())
+        always_wide = wide_decoding(self.placement, self.decoding) | self._wide_stream()
+        wide = self.placement.spread(promotion.groups | always_wide)
         specs = {group: self.placement.spec(group, 16 if group in wide else 8) for group in groups}
         if self.effort:
             usual = usual_noise(groups, stats, self.sensitivity)
@@ -290,7 +266,7 @@ class Calibration:
     def _fallbacks(self) -> Iterator[str]:
         """What every build gives up, whichever layers have 16 bits."""
         yield from fallbacks.for_weight_layouts(self.model.graph, self.scheme)
-        narrow = set(self.placement.groups) - self._wide_decoding()
+        narrow = set(self.placement.groups) - wide_decoding(self.placement, self.decoding)
         rounded = {name(value) for group in narrow if not group.fixed for value in group.sources}
         yield from fallbacks.for_decoding([tensor for tensor in self.decoding if tensor in rounded])
         if self.effort:
