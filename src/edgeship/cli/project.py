@@ -12,7 +12,7 @@ from edgeship.flows.project import Project
 from edgeship.pipeline import dvc, dvc_graph, project_files
 from edgeship.pipeline.compose import PACKAGED, Composer, is_foreign
 from edgeship.pipeline.config import Config
-from edgeship.pipeline.layers import PARAMS, group_overrides, read_yaml
+from edgeship.pipeline.layers import PARAMS, group_overrides, read_settings
 
 
 def init(folder: Path) -> int:
@@ -53,7 +53,7 @@ def serve() -> int:
 def _settings_once_ours(project: Path) -> Config:
     """A params.yaml without `overrides` is about to be read and added to, which would spoil another program's."""
     path = project / PARAMS
-    params = read_yaml(path) if path.exists() else {}
+    params = read_settings(path) if path.exists() else {}
     composer = Composer(project)
     settings = composer.compose([])
     if "overrides" in params or not (named_like_ours := group_overrides(params)):

@@ -1,7 +1,9 @@
 """The names of a model's classes. The frames stage settles them, and every later stage reads them here."""
 
 import ast
+import re
 import unicodedata
+from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -69,13 +71,20 @@ def model_classes(file: Path | None, metadata: Mapping[str, str]) -> Classes:
 def names_in(file: Path) -> list[str]:
     """One name a line; or YAML or JSON with a list or a mapping from indices, alone or under a key such as `names`."""
     if file.suffix.lower() not in (".yaml", ".yml", ".json"):
-        return text_lines(file)
+        if any(lines := [_unquoted(line.strip()) for line in text_lines(file)]):
+            return lines
+        raise UserError(f"{file} names no classes", "Write one name on each line.")
     data = read_yaml(file)
     if isinstance(data, dict):
         data = next((data[key] for key in METADATA_KEYS if key in data), data)
     if names := _by_index(data):
         return names
     raise UserError(f"{file} names no classes", "Give it `names`: a list, or a mapping from each index to its name.")
+
+
+def _unquoted(line: str) -> str:
+    """A spreadsheet quotes a name that holds a comma."""
+    return line[1:-1].replace('""', '"') if re.fullmatch(r'"(?:[^"]|"")++"', line) else line
 
 
 def _by_index(data: object) -> list[str] | None:
@@ -98,8 +107,9 @@ def renumbering(labelled: Classes, model: Classes, used: set[int]) -> dict[int, 
     """The model's index for each class that the labels use: by name, or by place if the two lists are as long."""
     if not labelled.names or not model.names:
         return {index: index for index in used}
-    known = model.indices()
-    by_name = {index: known.get(plain(labelled.names[index])) for index in used}
+    known, counts = model.indices(), Counter(model.names)
+    exact = {name: index for index, name in enumerate(model.names) if name and counts[name] == 1}  # `a` is not `A`
+    by_name = {index: exact.get(labelled.names[index], known.get(plain(labelled.names[index]))) for index in used}
     unknown = sorted(index for index, found in by_name.items() if found is None)
     if not unknown:
         return {index: found for index, found in by_name.items() if found is not None}

@@ -156,7 +156,7 @@ def _row(row: Row, folder: Path) -> FrameFiles:
 
 
 def _plain_list(path: Path, text: list[str]) -> list[FrameFiles]:
-    lines = [(number, line.strip(SEPARATORS)) for number, line in enumerate(text, 1)]
+    lines = [(number, line.strip().strip(SEPARATORS)) for number, line in enumerate(text, 1)]
     lines = [(number, line) for number, line in lines if line and (line[0] != "#" or _names_file(path, line))]
     if len(lines) > 1 and not re.search(r"[./\\]", lines[0][1]):  # a spreadsheet's header
         del lines[0]

@@ -21,6 +21,7 @@ NO_NAME = re.compile(
     r"nan|-?inf|n/a|null|#.*[!?a]|[0-9.]+e[+-][0-9]+", re.IGNORECASE
 )  # as tools write a gap or a number
 DELIMITERS = ",;\t|"
+MAX_CELLS = 20_000_000
 HEADER_WITHIN = 10  # lines, so that a title may stand above it
 
 log = logging.getLogger(__name__)
@@ -47,12 +48,18 @@ def table_rows(path: Path, lines: list[str], is_file: Callable[[str], bool]) -> 
     if (found := _header(lines)) is None:
         return None
     start, delimiter = found
-    reader = csv.reader(lines[start:], delimiter=delimiter, skipinitialspace=True, strict=False)
+    if (lines[start].count(delimiter) + 1) * len(lines) > MAX_CELLS:
+        raise UserError(f"{path} has over {MAX_CELLS:,} cells", "Keep only the columns of paths and labels.")
+    reader = csv.reader(
+        (f"{line}\n" for line in lines[start:]), delimiter=delimiter, skipinitialspace=True, strict=False
+    )
     try:
         header = next(reader)
         numbered = [(start + reader.line_num, [cell.strip() for cell in row]) for row in reader]
     except csv.Error as error:
         raise UserError(f"Line {start + reader.line_num} of {path} is not CSV: {error}", "Mend it.") from error
+    for number, cells in [(start + 1, header), *numbered]:
+        _check_quotes(cells, delimiter, is_file, f"line {number} of {path}")
     names = [_plain(cell) for cell in header]
     body = {
         number: cells + [""] * (len(names) - len(cells))
@@ -68,12 +75,25 @@ def table_rows(path: Path, lines: list[str], is_file: Callable[[str], bool]) -> 
     others = ["" if column in files else name for column, name in enumerate(names)]
     read = _label_reader(others, first, path)
     rows = []
+    labels: dict[tuple[str, ...], Written | None] = {}
     for number, cells in body.items():
         where = f"Line {number} of {path}"
         if any(cells[len(names) :]):
             raise UserError(f"{where} has more fields than the header", f"Quote a field that holds {delimiter!r}.")
         rows.append(Row(where, tuple(cells[column] for column in files), read(cells, where) if read else None))
+        if labels.setdefault(rows[-1].files, rows[-1].label) != rows[-1].label:
+            raise UserError(
+                f"{where} gives {rows[-1].files[0][:200]} a second label",
+                "Give each frame one row, with several classes in a column `labels`. Boxes need YOLO or COCO files.",
+            )
     return rows
+
+
+def _check_quotes(cells: list[str], delimiter: str, is_file: Callable[[str], bool], where: str) -> None:
+    """A cell may have several lines, but one whose quote is left open takes in the rows below it."""
+    below = (line for cell in cells for line in cell.split("\n")[1:])
+    if any(is_file(part.strip('" ')) for line in below for part in line.split(delimiter)):
+        raise UserError(f"A quote is left open, and takes in rows near {where}", 'Close it, or remove the ".')
 
 
 def _plain(cell: str) -> str:
@@ -103,7 +123,7 @@ def _header(lines: list[str]) -> tuple[int, str] | None:
 
 def _is_remark(cells: list[str], names: list[str], is_file: Callable[[str], bool]) -> bool:
     """A comment, or the header again where two tables were joined."""
-    return not any(map(is_file, cells)) and (cells[0].startswith("#") or list(map(_plain, cells)) == names)
+    return (cells[0].startswith("#") or list(map(_plain, cells)) == names) and not any(map(is_file, cells))
 
 
 def _label_reader(names: list[str], first: list[str], path: Path) -> Callable[[list[str], str], Written] | None:
@@ -129,7 +149,7 @@ def _class_reader(column: int, *, several: bool) -> Callable[[list[str], str], W
     def read(cells: list[str], where: str) -> Written:
         cell = cells[column]
         if several:
-            separators = r"[,;|\s]" if re.fullmatch(r"[\[\]0-9,;|\s]*", cell) else r"[,;|]"
+            separators = r"[,;|\s]" if re.fullmatch(r"[\[\]0-9,;|\s]*", cell) else r"[,;|\n]"
             words = [word.strip("[]'\" ") for word in re.split(separators, cell)]
             return Written(classes=tuple(_class(word, where) for word in words if word), several=True)
         if not cell:
@@ -140,7 +160,7 @@ def _class_reader(column: int, *, several: bool) -> Callable[[list[str], str], W
 
 
 def _class(word: str, where: str) -> str:
-    word = unicodedata.normalize("NFKC", word)
+    word = " ".join(unicodedata.normalize("NFKC", word).split())
     if index := INDEX.fullmatch(word):
         return str(int(index[1]))
     if NO_NAME.fullmatch(word) or not any(map(str.isalpha, word)):
@@ -154,7 +174,7 @@ def _class(word: str, where: str) -> str:
 
 def _number(cell: str, where: str) -> float:
     try:
-        if math.isfinite(number := float(cell)):
+        if math.isfinite(number := float(cell.replace("\N{MINUS SIGN}", "-"))):
             return number
     except ValueError:
         pass

@@ -6,12 +6,13 @@ from pathlib import Path
 
 from edgeship.errors import UserError
 from edgeship.pipeline.config import Config
-from edgeship.pipeline.layers import as_overrides, read_yaml
+from edgeship.pipeline.layers import as_overrides, read_settings
 from edgeship.pipeline.run import Run
 
-NAME = re.compile(r"[A-Za-z][\w-]*", re.ASCII)  # it becomes a folder, here and on the board
+NAME = re.compile(r"[A-Za-z][\w-]{0,99}", re.ASCII)  # it becomes a folder, here and on the board
 RESULT_FOLDERS = ("bundle", "notes", "stages", "edited", "last_good", "last_sweep", "runs")  # a board's would clash
 NOT_PER_BUILD = ("product", "board", "out", "sweep")
+MAX_BUILDS = 1000
 
 
 @dataclass(frozen=True)
@@ -48,11 +49,14 @@ def declared_builds(project: Path, product: str, only_board: str | None = None) 
         choices = sorted(file.stem for file in (project / "conf" / "product").glob("*.yaml"))
         remedy = f"Choose from: {', '.join(choices)}." if choices else "Declare it in conf/product/NAME.yaml."
         raise UserError(f"There is no product '{product}'", remedy)
-    declared = read_yaml(path)
+    declared = read_settings(path)
     if unknown := declared.keys() - {"models", "boards"}:
         raise UserError(f"{path} has a key '{min(map(str, unknown))}'", "A product has `models` and `boards`.")
     models = _entries(declared.get("models"), f"`models` in {path}", refused=(*NOT_PER_BUILD, "device"))
     boards = _entries(declared.get("boards"), f"`boards` in {path}", refused=NOT_PER_BUILD)
+    if len(models) * len(boards) > MAX_BUILDS:
+        cause = f"{path} has {len(models)} models on {len(boards)} boards, and the limit is {MAX_BUILDS:,} builds"
+        raise UserError(cause, "Split it into several products.")
     if clashing := boards.keys() & set(RESULT_FOLDERS):
         raise UserError(f"A board cannot be called '{min(clashing)}'", f"Rename it in {path}.")
     if only_board and only_board not in boards:
@@ -70,7 +74,8 @@ def _entries(section: object, where: str, refused: tuple[str, ...]) -> dict[str,
         raise UserError(f"{where} lists nothing", "Give it a name for each, with its settings below the name.")
     for name, settings in section.items():
         if not (isinstance(name, str) and NAME.fullmatch(name)):
-            raise UserError(f"{where} has the name '{name}'", "Begin it with a letter; use letters, digits, _ and -.")
+            remedy = "Begin it with a letter; use up to 100 letters, digits, _ and -."
+            raise UserError(f"{where} has the name '{name}'", remedy)
         if not isinstance(settings, dict):
             raise UserError(f"'{name}' of {where} has no settings", "Give it some, such as `target: onnxruntime`.")
         if misplaced := settings.keys() & set(refused):

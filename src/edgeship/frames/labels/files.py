@@ -72,7 +72,7 @@ def _label_folders(file: Path) -> list[Path]:
     written = [item for split in splits for item in (split if isinstance(split, list) else [split])]
     folders = [root / "labels" for root in roots]
     for split in (item.replace("\\", "/") for item in written if isinstance(item, str) and item):
-        mirrored = re.sub(r"(.*)\bimages\b", r"\1labels", split, count=1)
+        mirrored = re.sub(r"^(.*)\bimages\b", r"\1labels", split, count=1)
         # Some exporters write ../valid/images for a folder that lies beside the file.
         folders += [root / name for root in roots for name in (mirrored, mirrored.removeprefix("../"))]
     found = {folder.resolve() for folder in folders if os.path.isdir(folder)}  # noqa: PTH112  (pathlib may raise)
@@ -83,7 +83,23 @@ def _yolo(texts: list[Path], frames: list[Path], names: Path | None, source: Pat
     paired = pair(frames, [str(file) for file in texts])
     if 2 * len(paired) < len(set(frames)):  # a picture of nothing needs no file, but most pictures show something
         require_all(frames, paired, source)
-    return LabelFiles("yolo", names, {frame: texts[index] for frame, index in paired.items()})
+    each = {frame: texts[index] for frame, index in paired.items()}
+    _check_misnamed(set(texts) - set(each.values()), [frame for frame in frames if frame not in each])
+    return LabelFiles("yolo", names, each)
+
+
+def _check_misnamed(spare: set[Path], bare: list[Path]) -> None:
+    """Windows ignores case and hides suffixes, and a frame whose file is misnamed would seem to show nothing."""
+    meant = {
+        (file.with_suffix("") if _has_two_suffixes(file) else file).stem.casefold(): file for file in sorted(spare)
+    }
+    for frame in bare:
+        if (file := meant.get(frame.stem.casefold())) and _endings(file.name) != _endings(frame.name):
+            raise UserError(f"{file} seems meant for {frame}, which has no label file", f"Call it {frame.stem}.txt.")
+
+
+def _has_two_suffixes(file: Path) -> bool:
+    return file.stem.lower().endswith(".txt") or kind(Path(file.stem)) is not None
 
 
 def pair(frames: list[Path], names: list[str]) -> dict[Path, int]:

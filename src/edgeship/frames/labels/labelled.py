@@ -12,7 +12,7 @@ from PIL import Image
 from edgeship.errors import UserError
 from edgeship.frames.classes import GIVE_NAMES, Classes, names_in, plain, renumbering
 from edgeship.frames.labels import coco, masks, yolo
-from edgeship.frames.labels.files import ACCEPTED, LabelFiles, pair, require_all
+from edgeship.frames.labels.files import ACCEPTED, NAME_FILES, LabelFiles, pair, require_all
 from edgeship.frames.listing import FrameFiles, kind
 from edgeship.frames.table import Written, table_rows
 from edgeship.frames.text import read_yaml, text_lines
@@ -101,6 +101,7 @@ def _paired_rows(entries: list[FrameFiles], file: Path) -> list[FrameFiles]:
     rows = table_rows(file, text_lines(file), lambda cell: kind(Path(cell)) is not None)
     if not rows or rows[0].label is None:
         raise UserError(f"{file} has no header such as `path,label` with rows below it", f"Give {ACCEPTED}.")
+    rows = list({row.files: row for row in rows}.values())  # a repeated row has the same label
     frames = [entry.files[0] for entry in entries]
     paired = pair(frames, [row.files[0] for row in rows])
     require_all(frames, paired, file)
@@ -111,20 +112,44 @@ def _from_words(entries: list[FrameFiles], model: Classes, origin: str) -> Label
     written = {entry.files[0]: entry.written for entry in entries if entry.written}
     if not written:
         return Labelled(entries, model)
-    if any(label.values for label in written.values()):
+    labels = [entry.written for entry in entries if entry.written]  # with several inputs, rows may share a file
+    several = any(label.several and len(label.classes) != 1 for label in labels)
+    if several or labels[0].values:
+        _check_one_each(entries, written)
+    if labels[0].values:
         return Labelled(entries, model, "values", lambda file, _: Truth(values=np.array(written[file].values)))
-    words = sorted({word for label in written.values() for word in label.classes})
+    words = sorted({word for label in labels for word in label.classes})
     _check_strays(written, model)
     if all(word.isdecimal() and len(word) < 10 for word in words):
         index_of, classes = {word: int(word) for word in words}, model
     else:  # training frameworks number classes in the order of their names
         own = Classes(words, origin)
+        if not model.names:
+            _check_spellings(own)
         index_of = {words[index]: new for index, new in renumbering(own, model, set(range(len(words)))).items()}
         classes = model if model.names else own
-    indices = {file: tuple(sorted({index_of[word] for word in label.classes})) for file, label in written.items()}
-    if any(label.several and len(label.classes) != 1 for label in written.values()):
+    if several:
+        indices = {file: tuple(sorted({index_of[word] for word in label.classes})) for file, label in written.items()}
         return Labelled(entries, classes, "classes", lambda file, _: Truth(classes=indices[file]))
-    return Labelled([replace(entry, label=indices[entry.files[0]][0]) for entry in entries], classes, "class")
+    numbered = [replace(entry, label=index_of[label.classes[0]]) for entry, label in zip(entries, labels, strict=True)]
+    return Labelled(numbered, classes, "class")
+
+
+def _check_one_each(entries: list[FrameFiles], written: dict[Path, Written]) -> None:
+    """Values and sets of classes are looked up by a frame's first file."""
+    if file := next((entry.files[0] for entry in entries if entry.written != written[entry.files[0]]), None):
+        raise UserError(f"{file} is the first file of rows with different labels", "Give each row a copy of its own.")
+
+
+def _check_spellings(classes: Classes) -> None:
+    """A second spelling would be one more class, and number the others anew. Single letters do differ by case."""
+    seen: dict[str, str] = {}
+    for name in classes.names:
+        if len(key := plain(name).rstrip(".")) > 1 and seen.setdefault(key, name) != name:
+            raise UserError(
+                f"{classes.origin} has both {seen[key][:50]!r} and {name[:50]!r}",
+                "Spell each class one way. If they are two classes, list both in evaluate.class_names.",
+            )
 
 
 def _check_strays(written: dict[Path, Written], model: Classes) -> None:
@@ -138,7 +163,9 @@ def _check_strays(written: dict[Path, Written], model: Classes) -> None:
 
 def _from_yolo(entries: list[FrameFiles], files: LabelFiles, model: Classes) -> Labelled:
     classes = Classes(names_in(files.whole), "evaluate.labels") if files.whole else Classes()
-    keypoints = bool(files.whole and files.whole.suffix in (".yaml", ".yml") and "kpt_shape" in read_yaml(files.whole))
+    while classes.names and not classes.names[-1]:
+        classes.names.pop()
+    keypoints = bool(files.whole and files.whole.name not in NAME_FILES and "kpt_shape" in read_yaml(files.whole))
     frames = [entry.files[0] for entry in entries]
     boxes = {frame: yolo.read_boxes(files.each.get(frame), keypoints=keypoints) for frame in frames}
     named = classes if classes.names else model
