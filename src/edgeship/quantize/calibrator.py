@@ -228,7 +228,7 @@ class Calibration:
             spec = self._with_clipping(layer, spec)
             if name(layer.node) in kept:
                 chosen = replace(kept[name(layer.node)], integers=kept[name(layer.node)].integers.astype(np.float32))
-            elif samples := observed.samples.get(name(layer.node)):
+            elif (samples := observed.samples.get(name(layer.node))) and prefix.holds(samples):
                 regression = prefix.regression(layer, samples, observed.stats[name(samples.tensor)])
                 chosen = solve(layer, spec, regression, self.workers)
                 if spec.bits == 8:

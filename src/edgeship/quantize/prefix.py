@@ -26,6 +26,10 @@ class QuantisedPrefix:
         self._held: dict[ir.Value, list[np.ndarray]] = {}
         self._done: set[str | None] = set()  # the names of the nodes that have run
 
+    def holds(self, samples: OutputSamples) -> bool:
+        """False if they are of a sum whose other part stays in float, as a state may."""
+        return samples.skip is None or samples.skip in self.writer.params
+
     def regression(self, layer: WeightedLayer, samples: OutputSamples, stats: ChannelStats) -> Regression:
         """What the layer reads and should give at its sampled positions. Every node before it must be written."""
         positions = samples.positions
