@@ -2,7 +2,7 @@
 
 The models are Xenova's ONNX exports of all-MiniLM-L6-v2 and of whisper-tiny's encoder, from huggingface.co. MiniLM gets
 264 sentences of Python's own help at 32 tokens. Whisper gets --models/speech.wav as 20 clips of 3 s, each padded to its
-30 s, of which 4 calibrate. Apart from the gate, the int8 file runs on stock ONNX Runtime: on further sentences, and on
+30 s, of which 10 calibrate. Apart from the gate, the int8 file runs on stock ONNX Runtime: on further sentences, and on
 the recording as two unpadded clips. The cosine is that of each token's vector with the source model's.
 """
 
@@ -75,7 +75,6 @@ def measure(case: Case, folder: Path) -> list[object]:
     np.savez(folder / "frames.npz", **frames)
     shapes = ",".join(f"{name}:{list(rows.shape[1:])}" for name, rows in frames.items())
     settings = [f"model.path={model}", f"model.shape={{{shapes}}}", f"model.outputs=[{OUTPUT}]"]
-    settings += ["frames.count=4"] if "input_features" in frames else []
     done = run(folder, *settings, "frames.path=frames.npz", "target=onnxruntime")
     exact, ours = vectors(model, unseen), vectors(folder / "out/quantized.onnx", unseen)
     cosines = (exact * ours).sum(-1) / np.linalg.norm(exact, axis=-1) / np.linalg.norm(ours, axis=-1)

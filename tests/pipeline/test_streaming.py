@@ -40,6 +40,13 @@ def test_the_runner_keeps_a_state_that_does_not_drift(project, target):
     assert np.array_equal(infer({"x": steps[0]})["gain"], found[0])
 
 
+def test_a_cell_that_counts_does_not_widen_the_ranges_of_the_gates(project):
+    streams.lstm(project.folder)
+    np.savez(project / "steps.npz", x=streams.recording(1200))
+    project.sh("edgeship", "run", *OWN, "target=am68a", "task=regression")
+    assert project.summary()["evaluation"]["metrics"]["sqnr_db"] > 18
+
+
 def test_two_builds_are_compared_each_with_its_own_state(project):
     """From a state of zeros the two answer alike. One then remembers its input, and the other the opposite."""
     signature = "(float[1,1,4] x, float[1,1,4] state) => (float[1,1,4] y, float[1,1,4] next_state)"

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-from hypothesis import given
+from hypothesis import example, given
 from hypothesis import strategies as st
 
 from edgeship.graph.ir.files import load
@@ -34,6 +34,7 @@ STEPS = [
     "{b}_m = ReduceMean({a}, channel)\n{b} = Add({a}, {b}_m)",
     "{b}_c = Concat<axis=1>({a}, {earlier})\n{b} = Slice({b}_c, three, eleven, channel)",
     "{b}_p = Pad({a}, shift)\n{b} = Relu({b}_p)",
+    "{b}_p = Pad({a}, wider)\n{b} = Slice({b}_p, three, eleven, channel)",
 ]
 
 
@@ -44,10 +45,21 @@ def test_uneven_channels_survive_where_plain_ranges_lose_them(tmp_path, name):
     assert quantised(tmp_path, model, scheme, method="fast").sqnr() > plain + 10
 
 
+def test_channels_are_equalised_through_a_pad_that_adds_channels(tmp_path):
+    body = "a = Conv(x, up)\np = Pad(a, wider)\nb = Conv(x, branch)\ns = Add(p, b)\ny = Conv(s, down)"
+    sizes = np.array([1, 1, 1, 300.0, 1, 1]).reshape(-1, 1, 1, 1)
+    up, down = np.eye(4)[..., None, None] * sizes[2:], np.eye(6)[..., None, None] / sizes
+    constants = {"up": up, "wider": [0, 2, 0, 0, 0, 0, 0, 0], "branch": (6, 4, 1, 1), "down": down}
+    model = build(tmp_path, "(float[1,4,8,8] x) => (float y)", body, **constants)
+    plain = quantised(tmp_path, model, method="minmax").sqnr()
+    assert quantised(tmp_path, model, method="fast").sqnr() > plain + 15
+
+
 @given(
     st.lists(st.tuples(st.sampled_from(STEPS), st.integers(0, 5)), min_size=1, max_size=6),
     st.sampled_from(list(SCHEMES)),
 )
+@example([(STEPS[1], 0), (STEPS[1], 0), (STEPS[2], 0)], "per_tensor")
 def test_any_chain_keeps_its_float_answers(tmp_path_factory, steps, scheme):
     lines = [
         step.format(a=f"t{at}", b=f"t{at + 1}", earlier=f"t{back % (at + 1)}") for at, (step, back) in enumerate(steps)
@@ -56,6 +68,7 @@ def test_any_chain_keeps_its_float_answers(tmp_path_factory, steps, scheme):
     first = np.random.default_rng(0).standard_normal((8, 3, 1, 1)) * UNEVEN.reshape(-1, 1, 1, 1)
     sizes = {"mix": (8, 8, 1, 1), "offset": (8, 1, 1), "gain": (8,), "square": (8, 8)}
     indices = {"channel": [1], "three": [3], "eleven": [11], "shift": [0, 1, 0, 0, 0, -1, 0, 0]}
+    indices["wider"] = [0, 1, 0, 0, 0, 2, 0, 0]
     folder = tmp_path_factory.mktemp("chain")
     model = build(folder, "(float[1,3,8,8] x) => (float y)", body, first=first, **sizes, **indices)
     assert quantised(folder, model, SCHEMES[scheme], frames=4).sqnr("equalised") > 70

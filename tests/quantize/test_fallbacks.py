@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from edgeship.quantize.calibration import samples
-from support.quantising import PER_CHANNEL, build, quantised
+from support.quantising import PER_CHANNEL, build, noise, quantised
 
 IMAGE = "(float[1,4,8,8] x) => (float y)"
 TWO_LAYERS = "a = Conv(x, w)\nr = Relu(a)\ny = Conv(r, w)"
@@ -48,3 +48,12 @@ def test_a_gradient_that_is_not_finite(tmp_path):
     body = "a = Conv(x, down)\nb = Conv(a, down)\nr = Relu(b)\nc = Conv(r, up)\ny = Conv(c, up)"
     model = build(tmp_path, IMAGE, body, down=same * 1e-11, up=same * 1e11)
     assert any("could not be measured" in sentence for sentence in quantised(tmp_path, model).record["fallbacks"])
+
+
+def test_an_integer_mask_needs_no_sensitivity(tmp_path):
+    body = "m = Cast<to=1>(mask)\nhidden = Sub(one, m)\nlow = Mul(hidden, lowest)\ns = Add(x, low)\ny = Softmax(s)"
+    model = build(tmp_path, "(float[1,4,8] x, int64[1,1,8] mask) => (float y)", body, one=1.0, lowest=-3e38)
+    frames = [
+        frame | {"mask": np.int64(np.arange(8) <= at % 8)[None, None]} for at, frame in enumerate(noise(model, 16))
+    ]
+    assert quantised(tmp_path, model, frames=frames).record["fallbacks"] == []

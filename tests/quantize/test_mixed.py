@@ -55,3 +55,11 @@ def test_otherwise_everything_keeps_8_bits(tmp_path, fragile, scheme, settings):
 def test_a_budget_that_is_no_help_is_reported(tmp_path, fragile):
     (sentence,) = quantised(tmp_path, fragile, WITH_16, mixed=True, mixed_budget=0.01).record["fallbacks"]
     assert "Every layer keeps 8 bits" in sentence and "quantize.mixed_budget" in sentence
+
+
+def test_a_narrow_sqnr_on_few_frames_is_not_put_down_to_chance(tmp_path, fragile):
+    """16 bits are dear on this target, so only a build that needs them gets any."""
+    scheme = replace(WITH_16, costs=replace(WITH_16.costs, sixteen_bits=10))
+    before = quantised(tmp_path, fragile, scheme, frames=4, mixed=True).record["mixed"]["sqnr_db_before"]
+    narrow = Thresholds(min_sqnr_db=before - 0.5)
+    assert quantised(tmp_path, fragile, scheme, frames=4, thresholds=narrow, mixed=True).record["sixteen_bit_layers"]

@@ -202,7 +202,8 @@ class Calibration:
         wide = self.placement.spread(promotion.groups | always_wide)
         specs = {group: self.placement.spec(group, 16 if group in wide else 8) for group in groups}
         if self.effort:
-            usual = usual_noise(groups, stats, self.sensitivity)
+            # A state has ranges of its own, and one that counts would pass for the noise of all the others.
+            usual = usual_noise([group for group in groups if group not in self.carriers], stats, self.sensitivity)
             params = {group: least_noise(group, specs[group], stats, self.sensitivity, usual) for group in groups}
         else:
             ranges = {group: extremes(group, stats) for group in groups}

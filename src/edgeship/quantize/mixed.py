@@ -7,6 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 import onnx_ir as ir
 
+from edgeship.evaluate.checks import margin_db
 from edgeship.evaluate.gate import Verdict, judge
 from edgeship.evaluate.settings import Thresholds
 from edgeship.graph.analysis.macs import macs
@@ -23,7 +24,7 @@ OPTIMISM_DB = 3.0  # ranges and weights are fitted to the calibration frames, wh
 AIM_DB = 6.0  # the margin sought once promoting: a model that stops at the gate's edge misses it on new frames
 BUILDS = 3  # at most, after the build in 8 bits
 CHEAP = 0.1  # of the model's time: what a margin is worth, where passing is worth the whole budget
-FEW_FRAMES = 16  # on fewer, an estimate that misses the gate may be chance
+FEW_FRAMES = 16  # on fewer, a count of changed answers may be chance, and the fit flatters more
 
 
 @dataclass(frozen=True)
@@ -53,6 +54,14 @@ class Attempt:
     @property
     def good(self) -> bool:
         return self.verdict.margin_db >= OPTIMISM_DB
+
+    @property
+    def in_doubt(self) -> bool:
+        """Whether a narrow miss may be chance. An SQNR is no count of answers, and few frames only flatter it."""
+        verdict = self.verdict
+        noisy = any(figure.name == "sqnr_db" and margin_db(figure) < OPTIMISM_DB / 2 for figure in verdict.figures)
+        narrow = verdict.name != "failed" and verdict.margin_db > -OPTIMISM_DB
+        return verdict.frames < FEW_FRAMES and narrow and not noisy
 
     @property
     def error(self) -> float:
@@ -95,16 +104,15 @@ def promote(calibration: Calibration, plain: Attempt, goal: Goal, budget: float)
     Returns `plain` if the whole budget is no help.
     """
     choices, best = _choices(calibration, budget), plain
-    verdict = plain.verdict
-    in_doubt = verdict.frames < FEW_FRAMES and verdict.name != "failed" and verdict.margin_db > -OPTIMISM_DB
-    if plain.likely or in_doubt:
+    least_db = AIM_DB if plain.verdict.frames < FEW_FRAMES else OPTIMISM_DB
+    if plain.likely or plain.in_doubt:
         choices = [choice for choice in choices if choice.added_time <= CHEAP]
     slope = plain.error  # of the gate's error against the modelled noise; each build corrects it
     for builds_left in reversed(range(BUILDS)):
         if not choices:
             break
         errors = [plain.error - slope * (1 - choice.noise_left) for choice in choices]
-        place = _enough(choices, errors) if builds_left else len(choices) - 1
+        place = _enough(choices, errors, least_db) if builds_left else len(choices) - 1
         choice, choices = choices[place], choices[place + 1 :]
         tried = attempt(calibration, choice.promotion, goal, plain.built)
         if tried.passes and tried.error < best.error:
@@ -115,11 +123,11 @@ def promote(calibration: Calibration, plain: Attempt, goal: Goal, budget: float)
     return best
 
 
-def _enough(choices: list[PromotionStep], errors: list[float]) -> int:
-    """The place of the first that is expected to reach the aim if that is cheap, or else to be good; else the last."""
-    for margin_db, most_time in ((AIM_DB, CHEAP), (OPTIMISM_DB, np.inf)):
+def _enough(choices: list[PromotionStep], errors: list[float], least_db: float) -> int:
+    """The place of the first that is expected to reach the aim if that is cheap, or else `least_db`; else the last."""
+    for spare_db, most_time in ((AIM_DB, CHEAP), (least_db, np.inf)):
         for place, (choice, error) in enumerate(zip(choices, errors)):
-            if error <= 10 ** (-margin_db / 10) and choice.added_time <= most_time:
+            if error <= 10 ** (-spare_db / 10) and choice.added_time <= most_time:
                 return place
     return len(choices) - 1
 

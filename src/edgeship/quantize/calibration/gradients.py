@@ -9,7 +9,7 @@ import numpy as np
 import onnx_ir as ir
 
 from edgeship.graph.ir.edit import Operand, attributes_of
-from edgeship.graph.ir.nodes import attribute, constant, reduced_axes, shape
+from edgeship.graph.ir.nodes import attribute, constant, operand, reduced_axes, shape
 from edgeship.graph.ir.operators import ARITHMETIC, RESHAPES
 from edgeship.quantize.copying import CopyBuilder
 from edgeship.quantize.tensors import is_activation
@@ -106,6 +106,8 @@ def _single_input(builder: CopyBuilder, node: ir.Node, gradient: ir.Value) -> ir
         return builder.op(
             "Transpose", gradient, perm=np.argsort(attribute(node, "perm", range(len(sizes))[::-1])).tolist()
         )
+    if op == "Pad" and (pads := constant(node.inputs[1])) is not None and len(pads) == 2 * len(sizes):
+        return builder.op("Pad", gradient, -pads) if operand(node, 3) is None else None
     if op == "Softmax":
         weighted = builder.op("Mul", gradient, result)
         total = builder.op("ReduceSum", weighted, [attribute(node, "axis", -1)])

@@ -15,7 +15,7 @@ import onnx_ir as ir
 
 from edgeship.graph.analysis.ranges import clamp_of
 from edgeship.graph.ir.nodes import shape, sole_reader, upstream
-from edgeship.graph.ir.operators import SHAPE_ONLY
+from edgeship.graph.ir.operators import ARITHMETIC, SHAPE_ONLY
 from edgeship.graph.runtime import Feed
 from edgeship.quantize.calibration.gradients import backward
 from edgeship.quantize.calibration.statistics import ChannelStats
@@ -110,10 +110,20 @@ def measure(
     finite = np.isfinite(results).all(0)
     means = np.nan_to_num(results, posinf=0).astype(np.float64).mean(0)
     starts = np.cumsum([channels.count(value) for value, _ in sums])[:-1]
+    masks = _masks(graph)
     for (value, kind), mean, is_finite in zip(sums, np.split(means, starts), np.split(finite, starts)):
         _enter(found, value, kind, mean, stats[name(value)], probed)
-        if kind == "gain" and not is_finite.all():
+        if kind == "gain" and not is_finite.all() and value not in masks:
             found.overflowed.append(name(value))
+    return found
+
+
+def _masks(graph: ir.Graph) -> set[ir.Value]:
+    """What is made of integers by arithmetic alone. A mask's gradient overflows, yet its two values lose nothing."""
+    found: set[ir.Value] = set()
+    for node in graph:
+        if node.op_type in ("Cast", *ARITHMETIC, *SHAPE_ONLY) and found.issuperset(filter(is_activation, node.inputs)):
+            found.update(node.outputs)
     return found
 
 

@@ -169,8 +169,9 @@ def equalise(
         if gate.source in factors or split_time(gate.node, gate.source, scheme.costs) < 0
     }
     rescale_measurements(factors, observed, sensitivity)
-    gate_nodes = [split(gate, scale_groups, chosen[scale_groups.indices[gate.source]], scheme) for gate in unscaled]
-    for node, before in zip(gate_nodes, unscaled.values()):
+    # The last comes first, as a split replaces a tensor that may be the source of the next gate.
+    for gate, before in reversed(unscaled.items()):
+        node = split(gate, scale_groups, chosen[scale_groups.indices[gate.source]], scheme)
         source = node.inputs[0]
         assert source is not None and is_activation(source)
         stats[name(source)] = before.within(useful_range(source))

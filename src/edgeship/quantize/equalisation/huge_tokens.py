@@ -33,6 +33,7 @@ MOST_CAPS = 3
 TRIAL_FRAMES = 6
 WORTH_A_CAP = 0.8  # of the error without it
 PAST_THE_BEST = 1.3  # of the least error so far; so few frames leave smaller rises to chance
+WORST_VECTORS = 0.99  # the quantile of the outputs' vectors that a cap may not make worse
 CAP = "edgeship.cap"  # marks the Clip, in its metadata
 
 
@@ -91,31 +92,41 @@ def _huge_neurons(graph: ir.Graph, stats: dict[str, ChannelStats], scheme: Schem
 def _choose_caps(
     model: ir.Model, peaks: dict[ir.Value, float], frames: list[Feed], workers: Workers
 ) -> dict[ir.Value, float]:
-    """Halves each cap in turn, for as long as it saves more rounding than it does harm."""
+    """Halves each cap in turn, for as long as it saves more rounding than it does harm.
+
+    Where the tokens are themselves an output, the mean hides that a cap loses the huge ones. So the worst count too.
+    """
     outputs = list(heads(model.graph))
     plain = subgraph_session(CopyBuilder.whole(model), outputs)
     expected = workers.all(lambda frame: plain.run(None, feed_for(plain, frame)), frames)
     builder, inputs = _roughly_quantised(model, peaks)
     runner = subgraph_session(builder, outputs)
 
-    def error(limits: dict[ir.Value, float]) -> float:
+    def error(limits: dict[ir.Value, float]) -> tuple[float, float]:
+        """The mean, and that of the worst vectors."""
         given = {inputs[value]: np.array(limits.get(value, np.inf), np.float32) for value in peaks}
         answers = workers.all(lambda frame: runner.run(None, feed_for(runner, frame | given)), frames)
         pairs = [(np.array(wanted), np.array(got)) for wanted, got in zip(zip(*expected), zip(*answers))]
-        return sum(float(np.mean((got - wanted) ** 2) / (wanted.var() + 1e-20)) for wanted, got in pairs)
+        shares = [np.mean((got - wanted) ** 2, -1) / (wanted.var() + 1e-20) for wanted, got in pairs]
+        return sum(float(each.mean()) for each in shares), sum(
+            float(np.quantile(each, WORST_VECTORS)) for each in shares
+        )
 
     chosen: dict[ir.Value, float] = {}
-    least = error(chosen)
+    least, worst_so_far = error(chosen)
     for value, peak in peaks.items():
         # The largest integer times a power of two, which every scheme can end a range at.
         limit, errors = float(2 ** np.floor(np.log2(peak / 2)) * 127 / 128), {np.inf: WORTH_A_CAP * least}
+        worsts = {np.inf: worst_so_far}
         while limit > peak / 64:
-            errors[limit] = error(chosen | {value: limit})
-            if errors[limit] > PAST_THE_BEST * min(errors.values()):
+            mean, worst = error(chosen | {value: limit})
+            log.info("A cap of %.0f on %s leaves an error of %.3f, and %.3f at worst", limit, value.name, mean, worst)
+            if mean > PAST_THE_BEST * min(errors.values()) or worst > PAST_THE_BEST * min(worsts.values()):
                 break
+            errors[limit], worsts[limit] = mean, worst
             limit /= 2
         if (best := min(errors, key=errors.__getitem__)) < np.inf:
-            chosen[value], least = best, errors[best]
+            chosen[value], least, worst_so_far = best, errors[best], worsts[best]
     return chosen
 
 

@@ -144,8 +144,14 @@ class ScaleGroups:
             return True
         if op == "Pad":
             pads, filler = constant(node.inputs[1]), constant(operand(node, 2))
-            if pads is None or operand(node, 3) or np.any(filler) or pads.reshape(2, -1)[:, axis].any():
+            if pads is None or operand(node, 3) or np.any(filler):
                 return False
+            if (added := pads.reshape(2, -1)[:, axis]).any():  # as where a residual stream grows wider
+                if added.min() < 0 or attribute(node, "mode", "constant") != "constant":
+                    return False
+                kept = self.indices[result][added[0] :][: self.channels.count(source)]
+                self._pairs.append(np.stack([kept, self.indices[source]]))
+                return True
         if op == "Slice":
             starts, axes, steps = (constant(operand(node, index)) for index in (1, 3, 4))
             if starts is None or axes is None or steps is None:
