@@ -1,11 +1,12 @@
 """Published TFLite models as the source of `edgeship run`, with default settings, on two targets.
 
---models holds yolox_nano_float16.tflite, and six files from the `mediapipe` 0.10.14 wheel. YOLOX calibrates on the
+--models holds yolox_nano_float16.tflite, and seven files from the `mediapipe` 0.10.14 wheel. YOLOX calibrates on the
 training half of --coco and is scored on the other. The others get what their pipelines would give them: squares around
-COCO's labelled people, and the faces and eyes that MediaPipe's float detector finds there. The error is the largest
+COCO's labelled people, and the faces, eyes and hands that MediaPipe's float models find. The error is the largest
 difference between LiteRT's outputs for the source and those of float.onnx, over the largest output, on 8 such pictures.
 """
 
+import shutil
 import tempfile
 from collections.abc import Iterator
 from pathlib import Path
@@ -15,6 +16,7 @@ import onnxruntime
 from ai_edge_litert.interpreter import Interpreter
 from PIL import Image
 
+import face_task
 from edgeship.graph.verify.equivalence import difference
 from measure import arguments, table
 from whole_runs import Feed, run
@@ -22,17 +24,19 @@ from whole_runs import Feed, run
 TARGETS = ("onnxruntime", "litert")
 LEAST_SIDE = 64  # pixels, of a person
 MOST_FRAMES = 264
-FACE_FINDER = "face_detection_short_range"
-KEYPOINTS_ONLY = ("iris_landmark",)  # task=auto cannot tell their vectors from class scores
+FACE_FINDER, POSE = "face_detection_short_range", "pose_landmark_full"
+HANDS = ([15, 17, 19], [16, 18, 20])  # of a pose's points: the wrist, and the knuckles of two fingers
+KEYPOINTS_ONLY = ("iris_landmark", "hand_recrop", POSE)  # task=auto cannot tell their vectors from class scores
 RANGES = {"unit": (0, 1), "inception": (-1, 1), "yolo": (0, 255)}
 # Each model's pictures, and its preprocessing.
 MODELS = {
     "selfie_segmentation": ("people", "unit"),
     "selfie_segmentation_landscape": ("people", "unit"),
-    "pose_landmark_full": ("people", "unit"),
+    POSE: ("people", "unit"),
     FACE_FINDER: ("heads", "inception"),
     "face_landmark": ("faces", "unit"),
     "iris_landmark": ("eyes", "unit"),
+    "hand_recrop": ("hands", "unit"),
     "yolox_nano_float16": ("coco", "yolo"),
 }
 
@@ -62,7 +66,7 @@ def square(picture: Image.Image, centre: np.ndarray, side: float) -> Image.Image
 
 
 def crops(coco: Path, finder: Source) -> Iterator[tuple[str, Image.Image]]:
-    grids = [(np.indices((n, n))[::-1].reshape(2, -1).T.repeat(each, 0) + 0.5) / n for n, each in ((16, 2), (8, 6))]
+    centres = face_task.anchors(896) / finder.port["shape"][1]
     for path in sorted(coco.glob("images/*/*.jpg")):
         picture, labels = Image.open(path).convert("RGB"), coco / "labels" / path.parent.name / f"{path.stem}.txt"
         for line in labels.read_text().splitlines() if labels.exists() else ():
@@ -76,10 +80,23 @@ def crops(coco: Path, finder: Source) -> Iterator[tuple[str, Image.Image]]:
             best = found["classificators"].argmax()
             if found["classificators"].max() > 0:
                 offsets = found["regressors"][0, best].reshape(-1, 2) / finder.port["shape"][1]
-                middle, _, left, right, *_ = (np.concatenate(grids)[best] + offsets) * head.width
+                middle, _, left, right, *_ = (centres[best] + offsets) * head.width
                 side = offsets[1, 0] * head.width
                 yield from [("heads", head), ("faces", square(head, middle, 1.5 * side))]
                 yield from (("eyes", square(head, eye, 0.45 * side)) for eye in (left, right))
+
+
+def save_hands(models: Path, folder: Path) -> None:
+    pose = Source(models, POSE)
+    (folder / "hands").mkdir()
+    for path in sorted((folder / "people").iterdir()):
+        person = Image.open(path)
+        points = pose(person)["Identity"].reshape(-1, 5)
+        for side, hand in enumerate(points[each] for each in HANDS):
+            wrist, *knuckles = hand[:, :2] / pose.port["shape"][1] * person.width
+            centre = np.mean(knuckles, 0)
+            if hand[0, 3] > 0 and (size := 5 * np.linalg.norm(centre - wrist)) > LEAST_SIDE / 4:  # visible
+                square(person, centre, size).save(folder / f"hands/{path.stem}_{side}.jpg", quality=95)
 
 
 def save_crops(coco: Path, models: Path, folder: Path) -> None:
@@ -87,6 +104,7 @@ def save_crops(coco: Path, models: Path, folder: Path) -> None:
         (folder / kind).mkdir(exist_ok=True)
         if len(list((folder / kind).iterdir())) < MOST_FRAMES:
             picture.save(folder / kind / f"{index}.jpg", quality=95)
+    save_hands(models, folder)
 
 
 def measure(name: str, target: str, models: Path, coco: Path, folder: Path) -> list[object]:
@@ -98,6 +116,9 @@ def measure(name: str, target: str, models: Path, coco: Path, folder: Path) -> l
         settings += [f"evaluate.frames={coco}/images/val2017", f"evaluate.labels={coco}/labels/val2017"]
     else:
         settings += ["preprocess.resize=stretch", *(["task=regression"] if name in KEYPOINTS_ONLY else [])]
+    if kind == "heads":
+        shutil.copy(face_task.__file__, folder)
+        settings += ["task.code=face_task:BestFace"]
     done = run(folder, *settings, f"target={target}")
     source, imported, errors = Source(models, name), onnxruntime.InferenceSession(folder / "out/float.onnx"), []
     for picture in map(Image.open, sorted(pictures.iterdir())[:8]):
