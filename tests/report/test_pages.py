@@ -61,7 +61,7 @@ def test_the_worst_frames_show_both_answers_large(browser, report, kind, words):
     if kind == "detector":
         assert "mAP, float → int8" in page.inner_text(".tiles")
     else:
-        shares = [float(share) for share in re.findall(r"([\d.]+)% of the pixels", page.inner_text(".cases"))]
+        shares = [float(share) for share in re.findall(r"([\d.]+)% of the pixels changed", page.inner_text(".cases"))]
         assert shares == sorted(shares, reverse=True) and shares[0] > 0
 
 

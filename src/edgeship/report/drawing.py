@@ -48,7 +48,7 @@ def _place(row: Layer) -> tuple[str, str]:
 
 
 def _width(row: Layer) -> tuple[str, str]:
-    return "track" if row.rule else f"bits{row.bits}" if row.bits else "float", ""
+    return f"bits{row.bits}" if row.bits else "track", ""
 
 
 def _strip(rows: list[Layer], kind: Callable[[Layer], tuple[str, str]]) -> str:

@@ -1,26 +1,26 @@
 """What the stages know of each layer, in one row: where it runs, in how many bits, its error and its cost."""
 
-from dataclasses import dataclass
+from typing import NamedTuple
 
 from edgeship.results.bundle import LayerPlacement
 from edgeship.results.evaluation import EvaluationRecord, LayerErrorRecord
 from edgeship.results.model import ImportRecord, OutlineNode, RefusedNode, placed_outline
 from edgeship.results.summary import Summary
 
+FLOAT = 32
 
-@dataclass(frozen=True)
-class Layer:
+
+class Layer(NamedTuple):
     node: OutlineNode
     rule: int | None  # the number of the rule that refuses it, from 1
     rewrite: int | None  # the place of the rewrite that made it
-    bits: int | None  # None if it is refused or stays in float, or if nothing was measured
+    bits: int | None  # None if there is no telling, as for a refused layer or one that the quantiser replaced
     error: LayerErrorRecord | None  # None if it is fused into another layer, or nothing was measured
     cost: float  # its share of the compiler's cycles if there are any, and else of the MACs
     at_fault: bool
 
 
-@dataclass(frozen=True)
-class Layers:
+class Layers(NamedTuple):
     rows: list[Layer]
     places: dict[str, int]  # by name
     refusals: list[list[RefusedNode]]  # for each rule
@@ -43,8 +43,7 @@ def layers_of(
     rewrites = {name: place for place, one in enumerate(imported["rewrites"]) for name in (one["node"], *one["made"])}
     measured = evaluation["layers"] if evaluation else []
     errors = {layer["name"]: layer for layer in sorted(measured, key=lambda layer: -layer["alone_db"])}
-    bits = {name: layer["bits"] for layer in measured for name in layer["members"]}
-    bits |= dict.fromkeys(summary["sixteen_bit"], 16) if measured else {}
+    bits = _bits(nodes, measured, summary["sixteen_bit"]) if measured else {}
     cycles = {layer["node"]: layer["cycles"] for layer in compiled if "cycles" in layer}
     costs = cycles or {node["name"]: node["macs"] for node in nodes}
     whole, at_fault = sum(costs.values()) or 1, evaluation and evaluation["at_fault"]
@@ -62,3 +61,15 @@ def layers_of(
     ]
     places = {node["name"]: place for place, node in enumerate(nodes)}
     return Layers(rows, places, list(by_rule.values()), "estimated cycles" if cycles else "multiply-adds")
+
+
+def _bits(nodes: list[OutlineNode], measured: list[LayerErrorRecord], sixteen_bit: list[str]) -> dict[str, int]:
+    """Layers are in float from where nothing after them is quantised, as a detector's decoding often is."""
+    bits = {name: layer["bits"] for layer in measured for name in layer["members"]} | dict.fromkeys(sixteen_bit, 16)
+    feeding: set[int] = set()
+    for place, node in reversed(list(enumerate(nodes))):
+        if node["name"] in bits or place in feeding:
+            feeding.update(node["from"])
+        else:
+            bits[node["name"]] = FLOAT
+    return bits

@@ -79,7 +79,7 @@ def _accuracy(summary: Summary) -> Tile | None:
     title, unit = OUR_METRICS.get(name, ("accuracy", "number"))
     figure = figure_text(check["value"], check["unit"]) if check else figure_text(metrics[name], unit)
     note += f" {SQNR}" if name == "sqnr_db" else ""
-    return Tile(f"{wording.capitalised(title)}, {shipped(summary)} against float", figure, note, "outputs")
+    return Tile(f"{wording.capitalised(title)} ({shipped(summary)})", figure, note, "outputs")
 
 
 def _labelled(evaluation: EvaluationSummary) -> str | None:
@@ -108,9 +108,9 @@ def _size(summary: Summary) -> Tile | None:
     if summary["size_bytes"] is None:
         return None
     note = f"int8, with the scheme {summary['scheme']}." if summary["scheme"] else "edgeship did not quantise it."
-    if layers := summary.get("sixteen_bit"):
-        share = f", {part:.0%} of the arithmetic" if (part := summary.get("sixteen_bit_share")) is not None else ""
-        note += f" In 16 bits: {count(len(layers), 'layer')}{share}."
+    if summary.get("sixteen_bit"):
+        share = f": {part:.0%} of the arithmetic" if (part := summary.get("sixteen_bit_share")) is not None else ""
+        note += f" Some layers have 16 bits{share}."
     if before := summary.get("source_bytes"):
         return Tile("Size, before → after", f"{_bytes(before)} → {_bytes(summary['size_bytes'])}", note, "memory")
     return Tile("Size", _bytes(summary["size_bytes"]), note, "memory")

@@ -29,10 +29,10 @@ def run_page(summary: Summary, folders: dict[str, Path], private: bool = False, 
     compiled = COMPILE.find(folders.get("compile"))
     placements = compiled.get("layers", []) if compiled else []
 
-    def picture(stage: str, file: str) -> str:
+    def picture(stage: str, file: str) -> Markup:
         kind = "png" if file.endswith(".png") else "jpeg"
         content = base64.b64encode((folders[stage] / file).read_bytes()).decode()
-        return f"data:image/{kind};base64,{content}"
+        return Markup(f"data:image/{kind};base64,{content}")
 
     return _render(
         "run.html",
