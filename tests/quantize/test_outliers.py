@@ -102,3 +102,8 @@ def test_the_dip_of_a_gated_activation_is_never_cut_off(tmp_path):
     model = build(tmp_path, "(float[1,3,32,32] x) => (float y)", body, mix=(4, 3, 3, 3), **constants)
     scheme = replace(SCHEMES["per_tensor"], splits_gates=False)
     assert quantised(tmp_path, model, scheme, method="fast").record["ranges"]["g"][0] < -0.27
+
+
+def test_a_cap_stops_before_it_loses_a_huge_token_that_is_an_output(tmp_path):
+    result = quantised(tmp_path, transformer(tmp_path, 100))
+    assert sqnr(*(result.answers(which)[0][:, 0, 0] for which in ("float", "quantized"))) > 19
