@@ -122,7 +122,7 @@ def _masks(graph: ir.Graph) -> set[ir.Value]:
     """What is made of integers by arithmetic alone. A mask's gradient overflows, yet its two values lose nothing."""
     found: set[ir.Value] = set()
     for node in graph:
-        if node.op_type in ("Cast", *ARITHMETIC, *SHAPE_ONLY) and found.issuperset(filter(is_activation, node.inputs)):
+        if node.op_type in ("Cast", *ARITHMETIC, *SHAPE_ONLY) and found >= {x for x in node.inputs if is_activation(x)}:
             found.update(node.outputs)
     return found
 
