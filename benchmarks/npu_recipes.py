@@ -69,6 +69,7 @@ def qualcomms(subject: Subject, frames: np.ndarray, activations: str = "QUInt8")
             model = onnx.load(source)
             if model.opset_import[0].version < PER_CHANNEL_OPSET:
                 model = onnx.version_converter.convert_version(model, PER_CHANNEL_OPSET)
+            del model.metadata_props[:]  # on which qnn_preprocess_model crashes
             onnx.save(model, prepared)
             qnn_preprocess_model(prepared, prepared)
             reader = Reader(session(source).get_inputs()[0].name, np.load(subject.calibration))
