@@ -15,6 +15,8 @@ RNG = np.random.default_rng(0)
 TOKENS = "float[2,5,8] x"
 NORM = {"g": (8,), "b": (8,)}
 QKV = {"w": 0.3 * RNG.standard_normal((8, 24)), "b": (24,)}
+# Small, or the runtime's own rounding of the input would move its results by more than is allowed for.
+LSTM_WEIGHTS = {"w": 0.3 * RNG.standard_normal((1, 8, 8)), "r": 0.3 * RNG.standard_normal((1, 8, 2))}
 MS = "com.microsoft"
 FUSED = {
     "conv": (
@@ -106,7 +108,7 @@ def test_the_qoperator_form_becomes_qdq(tmp_path, opset, per_channel):
         ("float[1,3,8,8] x", CNN, CNN_WEIGHTS),
         ("int64[1,5] x", "e=Gather(t,x) m=MatMul(e,w) y=Add(m,b)", {"t": (9, 8), "w": (8, 4), "b": (4,)}),
         ("int64[1,5] x", "e=Gather(t,x) h=Tanh(e) y=MatMul(h,w)", {"t": (9, 8), "w": (8, 4)}),
-        ("float[3,1,8] x", "y=LSTM<hidden_size=2>(x,w,r)", {"w": (1, 8, 8), "r": (1, 8, 2)}),
+        ("float[3,1,8] x", "y=LSTM<hidden_size=2>(x,w,r)", LSTM_WEIGHTS),
     ],
 )
 def test_dynamic_quantisation_goes_back_to_float(tmp_path, inputs, body, constants):

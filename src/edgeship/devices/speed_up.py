@@ -12,12 +12,11 @@ from edgeship.devices.bundle import BundleFolder
 from edgeship.devices.client import AgentClient
 from edgeship.results.bundle import Manifest
 from edgeship.results.device import Deployment, HeldModel, OperatorTime, SpeedUp
-from edgeship.targets import onnxruntime
+from edgeship.targets.registry import installed
 
 log = logging.getLogger(__name__)
 
 FLOAT_RUNTIME = {"name": "onnxruntime", "model": "float.onnx"}
-FLOAT_RUNNER = Path(onnxruntime.__file__).with_name("runner.py")
 OPERATORS_KEPT = 5
 
 
@@ -47,7 +46,8 @@ def measure(
         log.info("%s: timing the float model", result["host"])
         names = (reference_path("input", position) for position in range(len(manifest["inputs"])))
         files = {name: bundle.folder / model["folder"] / name for name in names}
-        files |= {"runner.py": FLOAT_RUNNER, FLOAT_RUNTIME["model"]: source.file}
+        runner = installed().built_in[FLOAT_RUNTIME["name"]](FLOAT_RUNTIME["name"]).runner()
+        files |= {"runner.py": runner, FLOAT_RUNTIME["model"]: source.file}
         # The plain runner keeps no state, so it is given the one that each reference frame holds.
         twin: Manifest = {**manifest, "runtime": FLOAT_RUNTIME, "state": {}}
         timing = device.time_float(key, twin, files, runtime_proven=runtime_proven)

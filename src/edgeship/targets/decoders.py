@@ -12,7 +12,7 @@ from edgeship.results.task import Head
 from edgeship.tasks.detection.decoder import decoder as box_decoder
 
 BEST_LABELS = 5
-IR_VERSION, OPSET = 8, 18  # boards have runtimes as old as TI's, which is ONNX Runtime 1.15
+IR_VERSION, OPSET = 8, 18  # boards have runtimes as old as ONNX Runtime 1.15
 
 
 def decoder_for(head: Head, shape: list[int]) -> tuple[ir.Model, DecoderRecord] | None:

@@ -20,7 +20,7 @@ from edgeship.targets.toolchain.interpreter import Interpreter
 from edgeship.targets.toolchain.process import Exit
 from edgeship.targets.toolchain.workspace import Workspace
 
-if TYPE_CHECKING:  # TI's compile.py runs this where there is only NumPy
+if TYPE_CHECKING:  # a bundle's compile.py runs this where there is only NumPy
     from edgeship.frames.frameset import Feed
     from edgeship.results.bundle import Manifest
 
