@@ -59,6 +59,7 @@ def write_stage(project, body):
     (project / "my_stages.py").write_text(f"import logging, os, signal, time\ndef note(job): {body}\n")
 
 
+@pytest.mark.slow
 def test_the_examples_in_the_manual_run(project):
     examples = re.findall(r"```python\n(.*?)```", (ROOT / "docs/api.md").read_text(), re.DOTALL)
     assert len(examples) >= 4

@@ -31,6 +31,7 @@ def test_an_inconclusive_bundle_is_kept_and_cannot_go_live(project):
     assert not list(project.folder.glob("data/device/**/current"))
 
 
+@pytest.mark.slow
 def test_a_metric_whose_file_changed_is_measured_again(project):
     grading = "float(open('grade.txt').read()) + actual['y'].mean() / 100"
     (project / "checks.py").write_text(f"def grade(expected, actual):\n    return {grading}\n")

@@ -15,8 +15,6 @@ RNG = np.random.default_rng(0)
 TOKENS = "float[2,5,8] x"
 NORM = {"g": (8,), "b": (8,)}
 QKV = {"w": 0.3 * RNG.standard_normal((8, 24)), "b": (24,)}
-# Small, or the runtime's own rounding of the input would move its results by more than is allowed for.
-LSTM_WEIGHTS = {"w": 0.3 * RNG.standard_normal((1, 8, 8)), "r": 0.3 * RNG.standard_normal((1, 8, 2))}
 MS = "com.microsoft"
 FUSED = {
     "conv": (
@@ -64,11 +62,11 @@ def feed_for(model):
     return feed
 
 
-def assert_imports(path, tolerance):
+def assert_imports(path, tolerance, reference=None):
     result = import_model(make_static(path), LITERT.profile)
     assert result.record["undone"] == []
     feed = feed_for(result.model)
-    expected = infer(path, feed)[0]
+    expected = infer(reference or path, feed)[0]
     np.testing.assert_allclose(run(session(result.model), feed)["y"], expected, atol=tolerance * np.abs(expected).max())
     return result.record
 
@@ -108,12 +106,13 @@ def test_the_qoperator_form_becomes_qdq(tmp_path, opset, per_channel):
         ("float[1,3,8,8] x", CNN, CNN_WEIGHTS),
         ("int64[1,5] x", "e=Gather(t,x) m=MatMul(e,w) y=Add(m,b)", {"t": (9, 8), "w": (8, 4), "b": (4,)}),
         ("int64[1,5] x", "e=Gather(t,x) h=Tanh(e) y=MatMul(h,w)", {"t": (9, 8), "w": (8, 4)}),
-        ("float[3,1,8] x", "y=LSTM<hidden_size=2>(x,w,r)", LSTM_WEIGHTS),
+        ("float[3,1,8] x", "y=LSTM<hidden_size=2>(x,w,r)", {"w": (1, 8, 8), "r": (1, 8, 2)}),
     ],
 )
 def test_dynamic_quantisation_goes_back_to_float(tmp_path, inputs, body, constants):
     source = write(tmp_path, f"({inputs}) => (float y)", body, 13, **constants)
     quantization.quantize_dynamic(source, tmp_path / "int8.onnx", weight_type=quantization.QuantType.QUInt8)
-    record = assert_imports(tmp_path / "int8.onnx", 0.05)
+    # The runtime also rounds the activations of that file, which moves its LSTM by up to a tenth.
+    record = assert_imports(tmp_path / "int8.onnx", 0.02, reference=source)
     assert record["offload"]["refused"] == []
     assert record["layers_after"] == import_model(make_static(source), LITERT.profile).record["layers_after"]

@@ -24,6 +24,7 @@ def entries(project):
     return sorted(path.name for path in project.folder.glob("data/store/*"))
 
 
+@pytest.mark.slow
 def test_parallel_runs_compute_once_and_a_rerun_loads_no_heavy_library(project):
     with ThreadPoolExecutor(3) as pool:
         list(pool.map(lambda n: project.run(f"out=out{n}"), range(3)))

@@ -42,6 +42,7 @@ def test_twelve_points_share_their_early_stages_and_the_best_deploys(project, la
     assert contents(project / "out/bundle") == best
 
 
+@pytest.mark.slow
 def test_a_failed_point_is_shown_and_stops_no_other(project):
     output = project.run("frames.count=0,4,5", "-m", "model.path=absent.onnx,model.onnx", "quantize=minmax")
     assert "absent.onnx" in output and "frames.count is 0" in output

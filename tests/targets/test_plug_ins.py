@@ -66,6 +66,7 @@ def declare(site, package, source, **entry_points):
     (info / "entry_points.txt").write_text("\n".join(["[edgeship.targets]", *lines]))
 
 
+@pytest.mark.slow
 def test_the_manuals_example_is_installed_run_checked_and_cached(tmp_path):
     source, site = shutil.copytree(ROOT / "examples/edgeship-toy", tmp_path / "source"), tmp_path / "site"
     install = ["uv", "pip", "install", "-q", "--python", sys.executable, "--no-deps", "--link-mode=copy"]

@@ -124,6 +124,7 @@ def test_a_saturating_hard_sigmoid_rounds_nothing(tmp_path):
     np.testing.assert_allclose(steps, np.rint(steps), atol=0.01)
 
 
+@pytest.mark.slow
 def test_a_run_deploys_on_litert_and_only_compiles_for_an_absent_armnn(tmp_path):
     project = Project(tmp_path / "project")
     assert "XNNPACK" not in project.run("target=litert", "quantize=minmax")
