@@ -67,10 +67,13 @@ def test_a_killed_run_leaves_no_summary_and_gc_keeps_each_models_build(project):
 
     small_model(project / "other.onnx", seed=1)
     project.run(FAST, "device=none", "model.path=other.onnx")
-    assert "Removed 0" in project.sh("edgeship", "gc")
+    results = [path for path in project.folder.glob("data/store/*-*") if not path.name.startswith("shared.")]
+    project.sh("edgeship", "gc")
+    assert all(path.exists() for path in results) and len(results) == 11
     small_model(project / "other.onnx", seed=2)
     project.run(FAST, "device=none", "model.path=other.onnx")
-    assert "Removed 5" in project.sh("edgeship", "gc")  # its earlier version, but for the frames that all share
+    project.sh("edgeship", "gc")
+    assert sum(not path.exists() for path in results) == 5  # its earlier version, but for the frames that all share
 
 
 @pytest.mark.slow

@@ -124,8 +124,9 @@ def _natural(name: str) -> tuple[str, str]:
 
 
 def _is_ours(folder: Path) -> bool:
-    """Whether it is a stage's result or a bundle, whose thumbnails and tensors `frames.path=.` would take in."""
-    return (folder / "entry.json").exists() or all((folder / name).exists() for name in ("manifest.json", "runner.py"))
+    """Whether it is the store, a stage's result or a bundle, whose files `frames.path=.` would take in."""
+    marks = ([".tmp/store.lock"], ["entry.json"], ["manifest.json", "runner.py"])
+    return any(all((folder / name).exists() for name in names) for names in marks)
 
 
 def _printable(name: str) -> str:
