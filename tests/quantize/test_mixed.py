@@ -63,3 +63,21 @@ def test_a_narrow_sqnr_on_few_frames_is_not_put_down_to_chance(tmp_path, fragile
     before = quantised(tmp_path, fragile, scheme, frames=4, mixed=True).record["mixed"]["sqnr_db_before"]
     narrow = Thresholds(min_sqnr_db=before - 0.5)
     assert quantised(tmp_path, fragile, scheme, frames=4, thresholds=narrow, mixed=True).record["sixteen_bit_layers"]
+
+
+def test_a_layer_whose_input_must_follow_into_16_bits_gets_them_too(tmp_path):
+    """A Concat cannot convert, so `a` follows `lifted`. With 8-bit weights, `side` has no room for its bias."""
+    body = """
+        a = Conv(x, w1)
+        lifted = Conv(x, same, up)
+        both = Concat<axis=1>(lifted, a)
+        y = Conv(both, first, down)
+        side = Conv(a, same, offset)
+    """
+    same, signature = np.eye(4)[..., None, None], "(float[1,4,12,12] x) => (float y, float side)"
+    levels = {"up": np.full(4, 9000.0), "down": np.full(4, -9000.0), "offset": np.full(4, 5.0)}
+    model = build(tmp_path, signature, body, w1=(4, 4, 1, 1), same=same, first=np.eye(4, 8)[..., None, None], **levels)
+    scheme = replace(WITH_16, converts_bits=("Conv",), bias_bits=16)
+    result = quantised(tmp_path, model, scheme, mixed=True, mixed_budget=1)
+    assert {"name": "n_side", "output": False} in result.record["sixteen_bit_layers"]
+    assert result.sqnr() > 15

@@ -197,5 +197,7 @@ def _lost_attention(group: TiedTensors) -> float:
 
 
 def _layers_around(calibration: Calibration, group: TiedTensors) -> list[ir.Node]:
-    nodes = [node for value in group.members for node in (value.producer(), *value.consumers()) if node]
+    """And around the groups that must follow it: an 8-bit layer that read 16 bits might have no room for its bias."""
+    reached = sorted(calibration.placement.spread([group]), key=lambda each: name(each.members[0]))
+    nodes = [node for each in reached for node in each.nodes]
     return list(dict.fromkeys(map(calibration.placement.fused_into, nodes)))
