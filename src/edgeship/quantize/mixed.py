@@ -197,7 +197,7 @@ def _lost_attention(group: TiedTensors) -> float:
 
 
 def _layers_around(calibration: Calibration, group: TiedTensors) -> list[ir.Node]:
-    """And around the groups that must follow it: an 8-bit layer that read 16 bits might have no room for its bias."""
-    reached = sorted(calibration.placement.spread([group]), key=lambda each: name(each.members[0]))
-    nodes = [node for each in reached for node in each.nodes]
+    """A narrow bias has no room beside a 16-bit input, so then also the layers around the groups that must follow."""
+    reached = calibration.placement.spread([group]) if calibration.scheme.bias_bits < 32 else {group}
+    nodes = [node for each in sorted(reached, key=lambda each: name(each.members[0])) for node in each.nodes]
     return list(dict.fromkeys(map(calibration.placement.fused_into, nodes)))
