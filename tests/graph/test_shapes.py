@@ -102,6 +102,36 @@ def test_a_wrong_shape_is_explained(tmp_path, declared, body, given, message):
         make_static(write(tmp_path, f"(float[{declared}] x) => (float y)", body, w=(2, 3, 3, 3)), given)
 
 
+EMPTY = "e=Slice(x,three,nine,one) "
+BOUNDS = {"one": [1], "three": [3], "nine": [9], "nothing": np.zeros((1, 0, 8, 8))}
+
+
+@pytest.mark.parametrize(
+    ("body", "left"),
+    [
+        (EMPTY + "r=Relu(x) c=Concat<axis=1>(r,e) y=Tanh(c)", "Relu Tanh"),
+        (EMPTY + "s=Sigmoid(e) r=Relu(x) y=Concat<axis=1>(s,r,e,x,s)", "Relu Concat"),
+        (EMPTY + "c=Concat<axis=1>(e,e) r=Relu(x) y=Concat<axis=1>(r,c,x)", "Relu Concat"),
+        ("r=Relu(x) y=Concat<axis=1>(nothing,r,x)", "Relu Concat"),
+    ],
+)
+def test_empty_parts_drop_out_of_a_concat(tmp_path, body, left):
+    result = imported(write(tmp_path, IO, body, **BOUNDS))
+    assert ops(result) == left
+    assert all(0 not in shape(value) for node in result.model.graph for value in node.inputs)
+
+
+@pytest.mark.parametrize("rest", ["y=Relu(e)", "y=ReduceSum(e)", "y=Add(e,x)", "y=Conv(e,w)", "y=Concat<axis=1>(e,e)"])
+def test_an_empty_slice_that_is_needed_is_named(tmp_path, rest):
+    with pytest.raises(UserError, match=r"Slice 'n_e'.*axis of 0"):
+        make_static(write(tmp_path, IO, EMPTY + rest, w=(2, 3, 3, 3), **BOUNDS))
+
+
+def test_every_input_whose_size_is_open_is_named(tmp_path):
+    with pytest.raises(UserError, match=r"'a' is left open: \[1,\?,\?\]; so is that of 'b': \[\?,\?\]"):
+        make_static(write(tmp_path, "(float[1,H,W] a, float[N,K] b) => (float y)", "y=Add(a,b)"))
+
+
 @pytest.mark.parametrize("given", [[1, 0, 3], [1, -1], "1,3", [1.5], {"x": 3}])
 def test_a_shape_is_positive_whole_numbers(given):
     with pytest.raises(UserError, match="above 0"):

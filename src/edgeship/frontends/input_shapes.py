@@ -17,6 +17,7 @@ AxisName = tuple[int, str]  # with its position, as some exporters give every op
 BATCH = re.compile("batch(_?size)?", re.IGNORECASE)
 STATE = re.compile("state(?!s)", re.IGNORECASE)  # a transformer's hidden states are a sequence
 EXAMPLE_SIZES = (224, 512)
+MOST_NAMED = 3  # further open inputs in one message; the example has them all
 FROM_OTHER_LAYOUT = {"NCHW": (0, 3, 1, 2), "NHWC": (0, 2, 3, 1)}
 
 
@@ -83,9 +84,10 @@ def _ask_for_sizes(
         }
         if (example := {name: (chosen | guessed)[name] for name in declared}) not in examples:
             examples.append(example)
-    first = next(iter(left_open))
+    first, *others = left_open
+    also = "".join(f"; so is that of '{name}': {_show(declared[name])}" for name in others[:MOST_NAMED])
     raise UserError(
-        f"The size of input '{first}' is left open: {_show(declared[first])}",
+        f"The size of input '{first}' is left open: {_show(declared[first])}{also}",
         f"Give the size that you will run at, as in {shape_setting(next(filter(fits, examples), examples[0]))}",
     )
 

@@ -4,6 +4,7 @@ Nothing is computed before its size is known to be within the limits. Nodes that
 run together when a later shape needs one of their values.
 """
 
+from collections.abc import Iterable
 from typing import NoReturn
 
 import numpy as np
@@ -52,6 +53,7 @@ class ShapeInference:
         self._widely_shared: set[ir.Value] = set()
         self._budget = limits.FOLDING_BYTES
         self._from_input: set[ir.Value] = set(graph.inputs)
+        self._empty: dict[ir.Value, DoesNotFit] = {}  # what Slices left empty, each with the error if it is needed
         self._source_names = {value.name for node in graph for value in node.outputs}
 
     def run(self) -> None:
@@ -64,11 +66,13 @@ class ShapeInference:
             try:
                 self._visit(node)
             except INVALID as error:
+                self._refuse_empty(node.inputs)
                 given = ", ".join(str(value.shape) for value in node.inputs if value is not None)
                 lines = str(error).strip().splitlines()
                 detail = lines[0][:300] if lines else "it is malformed"
                 raise DoesNotFit(f"{label(node)} cannot take inputs of {given}: {detail}", CHECK_SHAPE) from error
         self._fold_waiting()
+        self._refuse_empty(value for node in self.graph for value in node.outputs)
 
     def _visit(self, node: ir.Node) -> None:
         if node.domain or not onnx.defs.has(str(node.op_type), self._opset_of(node)):
@@ -97,6 +101,8 @@ class ShapeInference:
             node.resize_inputs(1)
         if not onnx.defs.has(node.op_type, OPSET) and self.opset > OPSET:
             return None if expand(node, self.opset) else self._refuse(node, f"has no form in opset {OPSET}")
+        if node.op_type == "Concat" and any(value in self._from_input for value in node.inputs):
+            _drop_empty_parts(node)
         if node.op_type in CONVOLUTIONS:
             _check_channels(node)
         if node.op_type in WINDOWED:
@@ -111,9 +117,24 @@ class ShapeInference:
         if any(value in self._from_input for value in node.inputs):
             self._from_input.update(node.outputs)
         for value in node.outputs:
-            _check_value(value, f"{label(node)}: its", may_be_empty=value not in self._from_input)
+            self._check_output(node, value)
         if self._may_fold(node):
             self._waiting[node] = None
+
+    def _check_output(self, node: ir.Node, value: ir.Value) -> None:
+        """An empty Slice, and what is computed from it, may yet be joined to something else, and so drop out."""
+        owner = f"{label(node)}: its"
+        if 0 in shape(value) and value in self._from_input:
+            inherited = next((self._empty[source] for source in reads(node) if source in self._empty), None)
+            self._empty[value] = inherited or _too_small(value, owner)
+            if not inherited and node.op_type != "Slice":
+                raise self._empty[value]
+        _check_value(value, owner)
+
+    def _refuse_empty(self, values: Iterable[ir.Value | None]) -> None:
+        for value in values:
+            if value is not None and value in self._empty:
+                raise self._empty[value] from None
 
     def _opset_of(self, node: ir.Node) -> int:
         return node.version or self.opset
@@ -228,6 +249,18 @@ class ShapeInference:
         )
 
 
+def _drop_empty_parts(concat: ir.Node) -> None:
+    """They add nothing, and no accelerator has such tensors."""
+    parts = reads(concat)
+    kept = [value for value in parts if 0 not in shape(value)]
+    if kept and len(kept) < len(parts):
+        for index, value in enumerate(sorted(parts, key=lambda part: part not in kept)):
+            concat.replace_input_with(index, value)
+        for index in range(len(kept), len(parts)):
+            set_input(concat, index, None)
+        concat.resize_inputs(len(kept))
+
+
 def _check_channels(node: ir.Node) -> None:
     found, weights = shape(node.inputs[0])[1], shape(node.inputs[1])
     wanted = weights[1] * attribute(node, "group", 1) if node.op_type == "Conv" else weights[0]
@@ -243,16 +276,20 @@ def _is_ambiguous_resize(node: ir.Node) -> bool:
     return not np.allclose(np.array(shape(node.inputs[0]))[axes] * scales, np.array(shape(node.outputs[0]))[axes])
 
 
-def _check_value(value: ir.Value, owner: str, may_be_empty: bool = True) -> None:
+def _too_small(value: ir.Value, owner: str) -> DoesNotFit:
+    return DoesNotFit(
+        f"{owner} tensor '{value.name}' would be {[max(size, 0) for size in shape(value)]}, with an axis of 0",
+        "The input is too small or in the wrong layout: check model.shape.",
+    )
+
+
+def _check_value(value: ir.Value, owner: str) -> None:
     what = f"{owner} tensor '{value.name}'"
     if value.dtype not in DTYPES:
         kind = value.dtype.name.lower() if value.dtype else "unknown"
         raise UserError(f"{what} has the type {kind}", "Export the model with float32, float16 or integer tensors.")
     sizes = shape(value)
-    if any(size < 0 for size in sizes) or (0 in sizes and not may_be_empty):
-        raise DoesNotFit(
-            f"{what} would be {[max(size, 0) for size in sizes]}, with an axis of 0",
-            "The input is too small or in the wrong layout: check model.shape.",
-        )
+    if any(size < 0 for size in sizes):
+        raise _too_small(value, owner)
     limits.refuse_above(len(sizes), limits.RANK, f"{what}: its number of axes", "Export the model again.")
     limits.refuse_above(nbytes(value), limits.TENSOR_BYTES, f"{what}: its size in bytes", "Use a smaller model.shape.")
