@@ -1,20 +1,16 @@
 """Each rule alone keeps a layer's result, and together they bring any such layer onto TIDL."""
 
-import os
-
 import pytest
-from hypothesis import HealthCheck, Phase, assume, given, settings
+from hypothesis import assume, given
 from hypothesis import strategies as st
 
 from edgeship.graph.rewrites.apply import rewrite_refused
 from edgeship.graph.rewrites.catalogue import RULES
-from edgeship.graph.rewrites.engine.replacement import Replacement
 from edgeship.graph.rewrites.rules import filters
 from edgeship.targets.tidl.constraints import profile
 from support.layer_strategies import LAYERS
-from support.layers import assert_same, results
+from support.layers import assert_same, examples, results, rewritten_by
 
-EFFORT = int(os.environ.get("EDGESHIP_TEST_EFFORT", "1"))
 PROFILES = [("tda4vm", "11_00"), ("am62a", "10_01"), ("am67a", "09_02")]
 # Rules that only one target needs are tested with that target.
 FAMILIES = ("activations", "arithmetic", "axes", "convolution", "deconvolution", "layout", "normalisation", "pooling")
@@ -23,26 +19,6 @@ COVERED = [rule for rule in RULES if rule.exact and rule.build.__module__.rparti
 COVERED += [filters.conv_over_blocks, filters.conv_over_pairs, filters.columns_as_channels, filters.conv_on_its_side]
 # They need Pow, Sqrt or Log, which came with the next release.
 BEYOND_09_02 = {"LRN", "LogSoftmax", "Mish", "Reciprocal", "ReduceL2", "Softplus", "Sqrt"}
-
-
-def examples(count):
-    return settings(
-        max_examples=count * EFFORT,
-        derandomize=True,
-        database=None,
-        deadline=None,
-        phases=[Phase.generate],
-        suppress_health_check=list(HealthCheck),
-    )
-
-
-def rewritten_by(rule, layer):
-    model = layer.model()
-    replacement = Replacement(model.graph[0])
-    if not replacement.build(rule):
-        return None
-    replacement.commit()
-    return model
 
 
 @pytest.mark.parametrize("rule", COVERED, ids=lambda rule: rule.name)

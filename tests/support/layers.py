@@ -1,16 +1,21 @@
 """Models of one layer, in canonical form."""
 
+import os
 from dataclasses import dataclass, field
 
 import numpy as np
 import onnx
 import onnx_ir as ir
+from hypothesis import HealthCheck, Phase, settings
 
 from edgeship.graph.ir.edit import set_attributes, window_defaults
 from edgeship.graph.ir.inference import IR_VERSION, OPSET, infer
 from edgeship.graph.ir.nodes import shape
 from edgeship.graph.ir.operators import WINDOWED
+from edgeship.graph.rewrites.engine.replacement import Replacement
 from edgeship.graph.runtime import run, session
+
+EFFORT = int(os.environ.get("EDGESHIP_TEST_EFFORT", "1"))
 
 
 class Weights(tuple):
@@ -90,3 +95,23 @@ def assert_same(expected, found):
     for name, array in expected.items():
         peak = np.abs(array[np.isfinite(array)]).max(initial=0)
         np.testing.assert_allclose(found[name], array, rtol=0, atol=1e-4 * peak + 1e-6, strict=True)
+
+
+def examples(count):
+    return settings(
+        max_examples=count * EFFORT,
+        derandomize=True,
+        database=None,
+        deadline=None,
+        phases=[Phase.generate],
+        suppress_health_check=list(HealthCheck),
+    )
+
+
+def rewritten_by(rule, layer):
+    model = layer.model()
+    replacement = Replacement(model.graph[0])
+    if not replacement.build(rule):
+        return None
+    replacement.commit()
+    return model

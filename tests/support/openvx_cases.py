@@ -96,6 +96,18 @@ def squeeze_and_excite(n):
     return n.op("Mul", n.op("Reshape", n.op("Sigmoid", gate), [1, 4, 1, 1]), x)
 
 
+def video(n):
+    x = n.op("Tanh", n.op("Conv", n.x(1, 2, 4, 4, 8), n.w(4, 2, 3, 3, 3), n.w(4), pads=[1] * 6))
+    x = n.op("BatchNormalization", x, n.w(4), n.w(4), n.w(4), np.abs(n.w(4)) + np.float32(0.1))
+    x = n.op("Mul", x, n.op("Sigmoid", n.op("GlobalAveragePool", x)))
+    return n.op("MaxPool", x, kernel_shape=[2, 2, 2], strides=[2, 2, 2])
+
+
+def channel_shuffle(n):
+    groups = n.op("Reshape", n.op("Relu", n.x(1, 6, 6, 8)), [1, 2, 3, 6, 8])
+    return n.op("Abs", n.op("Reshape", n.op("Transpose", groups, perm=[0, 2, 1, 3, 4]), [1, 6, 6, 8]))
+
+
 X = (1, 4, 6, 8)
 LAYERS = {
     "conv": conv(X, (5, 4, 3, 3), pads=[1] * 4),
@@ -163,6 +175,10 @@ LAYERS = {
     "softmax_channels": one("Softmax", X, axis=1),
     "classifier": classifier,
     "squeeze_and_excite": squeeze_and_excite,
+    "mean_over_height": one("ReduceMean", (1, 24, 6, 48), [2]),
+    "sum_over_depth": one("ReduceSum", (1, 3, 4, 20, 20), [2]),
+    "video": video,
+    "channel_shuffle": channel_shuffle,
     "input_as_output": one("Identity", X),
 }
 

@@ -14,6 +14,11 @@ REDUCTIONS = tuple(
 )
 
 ARITHMETIC = ("Add", "Sub", "Mul", "Div")
+ELEMENT_WISE = (
+    "Abs", "Add", "Celu", "Clip", "Div", "Elu", "Erf", "Exp", "Gelu", "HardSigmoid", "HardSwish", "LeakyRelu",
+    "Log", "Max", "Min", "Mish", "Mul", "Neg", "Pow", "PRelu", "Reciprocal", "Relu", "Selu", "Sigmoid", "Softplus",
+    "Sqrt", "Sub", "Tanh",
+)  # fmt: skip
 CLAMPS = ("Relu", "Clip")  # the activations that accelerators fuse into the layer before
 NORMALISATIONS = ("LayerNormalization", "BatchNormalization", "InstanceNormalization")  # a scale and bias per channel
 

@@ -7,15 +7,10 @@ import onnx_ir as ir
 
 from edgeship.graph.ir.edit import Builder, attributes_of
 from edgeship.graph.ir.nodes import attribute, constant, operand, producer, shape
-from edgeship.graph.ir.operators import RESHAPES
+from edgeship.graph.ir.operators import ELEMENT_WISE, RESHAPES
 from edgeship.graph.passes.affine import as_affine
 
 Accepts = Callable[[ir.Node], bool]
-ELEMENT_WISE = (
-    "Abs", "Add", "Celu", "Clip", "Div", "Elu", "Erf", "Exp", "Gelu", "HardSigmoid", "HardSwish", "LeakyRelu",
-    "Log", "Max", "Min", "Mish", "Mul", "Neg", "Pow", "PRelu", "Reciprocal", "Relu", "Selu", "Sigmoid", "Softplus",
-    "Sqrt", "Sub", "Tanh",
-)  # fmt: skip
 ALONG_AXES = ("Concat", "Pad", "Slice", "Softmax", "Split")
 LAYOUT_FREE = ELEMENT_WISE + ALONG_AXES  # they work in any order of axes
 ABSORBING = ("Conv", "ConvTranspose", "BatchNormalization", "LayerNormalization")  # a bias after one folds into it

@@ -20,6 +20,7 @@ from edgeship.graph.rewrites.rules import (  # noqa: F401
     resizing,
     slicing,
     substitutes,
+    volumes,
 )
 
 _FAMILIES = [module for module in globals().values() if isinstance(module, ModuleType)]

@@ -209,12 +209,13 @@ def _amd_permute(node: ir.Node) -> str | None:
 def profile(dialect: Dialect, precision: str = "float32") -> Profile:
     ops = OPS[dialect]
     every = tuple(sorted(ops))
+    computing = tuple(op for op in every if op not in VIEWS)
     guessed = POOLS if dialect == VERISILICON else ("Conv", *POOLS)  # its convolution takes strides and four pads
     counted = dialect != AMD
     rules = [
         Constraint(every, "the model must not be quantised", _quantised, UNQUANTISED),
         Constraint(every, "tensors must hold floats", _not_float, CUT),
-        Constraint(every, "tensors must have at most 4 axes", _too_many_axes, CUT),
+        Constraint(computing, "tensors must have at most 4 axes", _too_many_axes, CUT),
         Constraint(every, "a layer must have one output", lambda n: "several" if n.outputs[1:] else None, CUT),
         Constraint(("Conv", "ConvTranspose", *POOLS, "LRN"), "the input must have two spatial axes", _not_planar, CUT),
         constant_parameters((*WITH_WEIGHTS, "Clip", "Slice"), CUT, "weights and limits must be constant"),

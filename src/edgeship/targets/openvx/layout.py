@@ -1,5 +1,7 @@
 """How ONNX tensors map to OpenVX tensors. All of them have four axes, and their bytes stay as they are."""
 
+from math import prod
+
 import numpy as np
 import onnx_ir as ir
 
@@ -9,7 +11,9 @@ Dims = tuple[int, ...]
 
 
 def padded(dims: Dims) -> Dims:
-    """Axes of length 1 are appended, so that axis 1 stays the channels."""
+    """Axes of length 1 are appended, or the inner ones joined, so that axis 1 stays the channels."""
+    if len(dims) > 4:
+        return (*dims[:2], prod(dims[2:-1]), dims[-1])
     return (*dims, *[1] * (4 - len(dims)))
 
 

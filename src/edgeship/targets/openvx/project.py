@@ -8,7 +8,6 @@ import jinja2
 import onnx_ir as ir
 
 from edgeship.errors import UserError
-from edgeship.graph.ir.nodes import shape
 from edgeship.targets.openvx.dialects import Dialect
 from edgeship.targets.openvx.layers import write_layers
 from edgeship.targets.openvx.layout import nchw
@@ -29,9 +28,9 @@ def write_project(model: ir.Model, dialect: Dialect, precision: str, folder: Pat
     """Takes a graph that the dialect's profile accepts, and returns how many OpenVX nodes it became."""
     graph = model.graph
     for value in (*graph.inputs, *graph.outputs):
-        if value.dtype != ir.DataType.FLOAT or len(shape(value)) > 4:
+        if value.dtype != ir.DataType.FLOAT:
             raise UserError(
-                f"'{value.name}' is not a float32 tensor of at most 4 axes, as {dialect.title} needs",
+                f"'{value.name}' is not a float32 tensor, as {dialect.title} needs",
                 "Export the model without it, or choose other outputs with model.outputs.",
             )
     with (folder / "weights.bin").open("wb") as file:

@@ -61,6 +61,17 @@ def maximum_as_pool(d: Draft, node: ir.Node) -> Result:
     return d.finish(d.op("MaxPool", x, kernel_shape=[shape(x)[2], 1], strides=[shape(x)[2], 1]))
 
 
+@rule("ReduceMean", "ReduceSum", last_resort=True)
+def reduction_as_pool(d: Draft, node: ir.Node) -> Result:
+    """A mean or sum over any axes becomes an AveragePool over the height of a four-axis view."""
+    if not (axes := reduced_axes(node)):
+        return None
+    x = d.around(d.x, axes)
+    count = shape(x)[2]
+    mean = d.op("AveragePool", x, kernel_shape=[count, 1], strides=[count, 1])
+    return d.finish(d.scale(mean, count if node.op_type == "ReduceSum" else 1))
+
+
 @rule("ReduceMin", "ReduceL1", "ReduceL2", "ReduceSumSquare")
 def reduction_spelt_out(d: Draft, node: ir.Node) -> Result:
     """A minimum or a norm becomes a maximum or a sum, between element-wise layers."""
