@@ -12,12 +12,12 @@ import numpy as np
 import onnx_ir as ir
 
 from edgeship.graph.ir.nodes import attribute, constant, is_weight, operand, producer, reads, upstream
+from edgeship.graph.ir.operators import WEIGHTED
 from edgeship.results.detector import Suppression
 
 NMS_NOTE = "edgeship.nms"
 ANCHORS_NOTE = "edgeship.anchors"
 FILTERS = ("NonZero", "Compress", "ArgMax")  # with which an export picks rows and classes beside its NMS
-LAYERS = ("Conv", "ConvTranspose", "Gemm", "MatMul")
 RESHAPING = ("Cast", "Expand", "Identity", "Reshape", "Unsqueeze")
 BOX_MATRIX = 16  # elements of a product that only turns centres into corners
 
@@ -127,7 +127,7 @@ def _number(value: ir.Value | None) -> float:
 
 
 def _is_layer(node: ir.Node) -> bool:
-    if node.op_type not in LAYERS or not is_weight(operand(node, 1)):
+    if node.op_type not in WEIGHTED or not is_weight(operand(node, 1)):
         return False
     weights = constant(node.inputs[1])
     return weights is None or weights.size > BOX_MATRIX

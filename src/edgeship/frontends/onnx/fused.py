@@ -7,7 +7,7 @@ import onnx_ir as ir
 
 from edgeship.frontends.onnx.restating import Restated, Restatement, is_standard_or_runtimes
 from edgeship.graph.ir.edit import Operand, attributes_of
-from edgeship.graph.ir.nodes import attribute, constant, operand, reads, shape
+from edgeship.graph.ir.nodes import attribute, constant, is_computed, operand, reads, shape
 
 FLOAT = int(ir.DataType.FLOAT)
 ACTIVATION_PARAMETERS = {"LeakyRelu": ("alpha",), "HardSigmoid": ("alpha", "beta"), "Elu": ("alpha",)}
@@ -93,7 +93,7 @@ def _embed_layer_norm(b: Restatement, node: ir.Node) -> Restated:
 
 def _attention(b: Restatement, node: ir.Node) -> Restated:
     x, weights, bias = node.inputs[0], constant(node.inputs[1]), constant(operand(node, 2))
-    if weights is None or (bias is None and operand(node, 2) is not None) or operand(node, 4) is not None:
+    if weights is None or is_computed(node, 2) or operand(node, 4) is not None:
         return None
     widths = attribute(node, "qkv_hidden_sizes") or [weights.shape[1] // 3] * 3
     edges = np.cumsum(widths[:2])
@@ -107,7 +107,7 @@ def _multi_head_attention(b: Restatement, node: ir.Node) -> Restated:
     given, bias = [operand(node, index) for index in range(3)], constant(operand(node, 3))
     if any(value is None or len(shape(value)) != 3 for value in given) or any(node.inputs[6:]):
         return None
-    if bias is None and operand(node, 3) is not None:
+    if is_computed(node, 3):
         return None
     sizes = [shape(value) for value in given]
     biases = [None] * 3 if bias is None else np.split(bias, np.cumsum([sizes[0][2], sizes[1][2]]))

@@ -81,6 +81,6 @@ def _between_pairs(node: ir.Node) -> None:
     inputs = [b.op("DequantizeLinear", node.inputs[0], *grid), *node.inputs[1:]]
     if (integer := constant(fill)) is not None:
         inputs[2] = params.dequantize(integer)
-    moved = b.op(node.op_type, *inputs, outputs=len(node.outputs), **attributes_of(node))
+    moved = b.outputs_of(node.op_type, *inputs, outputs=len(node.outputs), **attributes_of(node))
     b.nodes[-1].version = node.version  # it is still spelt as the file's opset has it
-    b.finish([b.op("QuantizeLinear", value, *grid) for value in (moved if isinstance(moved, list) else [moved])])
+    b.finish([b.op("QuantizeLinear", value, *grid) for value in moved])

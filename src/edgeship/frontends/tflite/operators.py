@@ -190,8 +190,7 @@ def _split(layer: SourceLayer) -> list[ir.Value]:
     else:
         axis = layer.setting(0 if layer.kind == "SPLIT" else 2).item()
         sizes = [tensor.shape[axis] for tensor in layer.outputs]
-    made = layer.op("Split", layer.x(data), sizes, outputs=len(sizes), axis=layer.axis(axis, data))
-    parts = made if isinstance(made, list) else [made]
+    parts = layer.outputs_of("Split", layer.x(data), sizes, outputs=len(sizes), axis=layer.axis(axis, data))
     return [layer.reshaped(part, layer.shape) for part in parts] if layer.kind == "UNPACK" else parts
 
 

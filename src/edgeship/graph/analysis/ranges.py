@@ -5,7 +5,7 @@ from math import inf
 import numpy as np
 import onnx_ir as ir
 
-from edgeship.graph.ir.nodes import attribute, constant, has_constant_parameters, operand, sole_reader
+from edgeship.graph.ir.nodes import attribute, clip_bounds, constant, has_constant_parameters, operand, sole_reader
 from edgeship.graph.ir.operators import RESHAPES
 
 Range = tuple[float, float]
@@ -19,10 +19,7 @@ def clamp_of(node: ir.Node) -> Range | None:
     """The bounds of a ReLU, or of a Clip whose bounds are constants."""
     if node.op_type == "Relu":
         return 0.0, inf
-    if node.op_type != "Clip" or not has_constant_parameters(node):
-        return None
-    low, high = (constant(operand(node, index)) for index in (1, 2))
-    return -inf if low is None else low.item(), inf if high is None else high.item()
+    return clip_bounds(node) if node.op_type == "Clip" and has_constant_parameters(node) else None
 
 
 def useful_range(value: ir.Value, depth: int = 0) -> Range:

@@ -46,6 +46,11 @@ class GraphBuilder:
         self.add(ir.Node("", op_type, values, as_attributes(attributes), outputs=results, name=name))
         return results[0] if outputs == 1 else results
 
+    def outputs_of(self, op_type: str, *inputs: Operand, outputs: int, **attributes: Any) -> list[ir.Value]:
+        """As `op`, but a list even of one."""
+        made = self.op(op_type, *inputs, outputs=outputs, **attributes)
+        return made if outputs > 1 else [made]
+
     def add(self, node: ir.Node) -> None:
         """Takes in a node whose names the caller has chosen."""
         self.graph.append(node)

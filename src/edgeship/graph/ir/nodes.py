@@ -27,6 +27,12 @@ def constant(value: ir.Value | None) -> np.ndarray | None:
     return None if value is None or value.const_value is None else value.const_value.numpy()
 
 
+def is_computed(node: ir.Node, index: int) -> bool:
+    """Whether input `index` is there and is no plain constant. `constant` cannot tell that from one left out."""
+    value = operand(node, index)
+    return value is not None and value.const_value is None
+
+
 def attribute(node: ir.Node, name: str, default: Any = None) -> Any:
     """The attribute's value, with a sequence as a list."""
     if name not in node.attributes:
@@ -115,3 +121,19 @@ def count_layers(graph: ir.Graph) -> dict[str, int]:
 def label(node: ir.Node) -> str:
     """How a message names the node."""
     return f"{node.op_type} '{node.name}'"
+
+
+def slice_ranges(node: ir.Node) -> dict[int, range]:
+    """The indices that a Slice keeps of each axis that it names; empty if they are not known."""
+    bounds = [constant(operand(node, index)) for index in range(1, 5)]
+    columns = [column.tolist() for column in bounds if column is not None]
+    if len(columns) < 4:
+        return {}
+    dims = shape(node.inputs[0])
+    return {axis % len(dims): range(dims[axis])[start:stop:step] for start, stop, axis, step in zip(*columns)}
+
+
+def clip_bounds(node: ir.Node) -> tuple[float, float]:
+    """A Clip's two bounds. One that is left out, or is no plain constant, is infinite."""
+    low, high = (constant(operand(node, index)) for index in (1, 2))
+    return -math.inf if low is None else low.item(), math.inf if high is None else high.item()

@@ -9,6 +9,7 @@ import onnx_ir as ir
 from numpy.typing import ArrayLike
 
 from edgeship.graph.ir.nodes import attribute, constant, operand, producer, sole_reader
+from edgeship.graph.ir.operators import QDQ
 
 
 @dataclass(frozen=True)
@@ -69,7 +70,7 @@ class QdqOperands:
 
 def qdq_operands(node: ir.Node) -> QdqOperands | None:
     """None if the node is no Q or DQ, or if its scale or zero point is computed while the model runs."""
-    if node.op_type not in ("QuantizeLinear", "DequantizeLinear"):
+    if node.op_type not in QDQ:
         return None
     scale, given = constant(node.inputs[1]), operand(node, 2)
     zero_point = np.zeros((), _integer_type(node)) if given is None else constant(given)
@@ -84,6 +85,11 @@ def params_of(node: ir.Node) -> QuantParams | None:
     if found is None or found.scale.size != 1 or found.zero_point.dtype.kind not in "iu":
         return None
     return QuantParams(found.scale.item(), found.zero_point.item(), found.zero_point.dtype.type)
+
+
+def is_per_tensor(node: ir.Node) -> bool:
+    """Whether a Q or DQ node has one constant scale, and states its one constant zero point."""
+    return params_of(node) is not None and operand(node, 2) is not None
 
 
 def activation_params(node: ir.Node) -> QuantParams | None:

@@ -12,7 +12,16 @@ import onnx_ir as ir
 from numpy.typing import ArrayLike
 
 from edgeship.graph.ir.edit import Builder, attributes_of
-from edgeship.graph.ir.nodes import attribute, constant, gemm_deviations, operand, producer, shape, sole_reader
+from edgeship.graph.ir.nodes import (
+    attribute,
+    constant,
+    gemm_deviations,
+    is_computed,
+    operand,
+    producer,
+    shape,
+    sole_reader,
+)
 from edgeship.graph.ir.operators import ARITHMETIC, WEIGHTED
 
 AFFINE = ("BatchNormalization", *ARITHMETIC, "Neg")
@@ -151,7 +160,7 @@ def _fold_into_product(node: ir.Node, affine: Affine) -> bool:
 def _parameters(layer: ir.Node) -> tuple[np.ndarray, np.ndarray] | None:
     """Weights and bias, if both are constants of the canonical form."""
     weights, bias = constant(layer.inputs[1]), constant(operand(layer, 2))
-    if weights is None or (bias is None and operand(layer, 2) is not None) or len(layer.outputs) > 1:
+    if weights is None or is_computed(layer, 2) or len(layer.outputs) > 1:
         return None
     if not _is_canonical(layer, weights) or (bias is not None and bias.ndim != 1):
         return None

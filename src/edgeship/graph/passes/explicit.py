@@ -14,6 +14,7 @@ from edgeship.graph.ir.nodes import (
     constant,
     gemm_deviations,
     has_constant_parameters,
+    is_computed,
     operand,
     shape,
 )
@@ -77,7 +78,7 @@ def to_gemm(node: ir.Node) -> bool:
     width = shape(node.outputs[0])[1]
     if not gemm_deviations(node) and bias is not None and bias.shape == (width,):
         return False
-    if bias is None and operand(node, 2) is not None:
+    if is_computed(node, 2):
         return False
     bias = np.zeros(width, np.float32) if bias is None else bias * np.float32(settings["beta"])
     by_row = bias.ndim == 2 and bias.shape[0] > 1

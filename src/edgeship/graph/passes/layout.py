@@ -152,8 +152,7 @@ def _transpose_layer(node: ir.Node, perm: Sequence[int]) -> ir.Node:
         operands[1] = np.asarray(constant(node.inputs[1])).reshape(2, -1)[:, perm].reshape(-1)
     elif node.op_type == "Slice":
         operands[3] = back[constant(operand(node, 3))]
-    results = b.op(node.op_type, *operands, outputs=len(node.outputs), **attributes)
-    results = results if isinstance(results, list) else [results]
+    results = b.outputs_of(node.op_type, *operands, outputs=len(node.outputs), **attributes)
     turned = b.nodes[-1]
     b.replace([b.op("Transpose", value, perm=back) for value in results], keep=(results[0], node))
     return turned

@@ -9,8 +9,7 @@ import onnx_ir as ir
 from edgeship.graph.ir.edit import Builder, attributes_of, fresh_name, set_input
 from edgeship.graph.ir.nodes import is_weight, producer
 from edgeship.graph.ir.operators import RESHAPES
-from edgeship.graph.ir.qdq import sole_quantizer
-from edgeship.graph.verify.strip_qdq import is_per_tensor
+from edgeship.graph.ir.qdq import is_per_tensor, sole_quantizer
 
 KEEPING_SCALE = (*RESHAPES, "Transpose", "Slice", "Split", "DepthToSpace", "SpaceToDepth", "MaxPool")
 
@@ -26,8 +25,7 @@ def carry_forward(node: ir.Node) -> bool:
     if all(map(sole_quantizer, node.outputs)) or any(value.dtype != ir.DataType.FLOAT for value in node.outputs):
         return False
     b = Builder(node)
-    made = b.op(node.op_type, *node.inputs, outputs=len(node.outputs), **attributes_of(node))
-    moved = made if isinstance(made, list) else [made]
+    moved = b.outputs_of(node.op_type, *node.inputs, outputs=len(node.outputs), **attributes_of(node))
     results = [new if sole_quantizer(old) else _qdq_pair(b, new, dequantize) for old, new in zip(node.outputs, moved)]
     b.replace(results, keep=(moved[0], node))
     return True

@@ -17,18 +17,18 @@ def merging(accepts: layout.Accepts) -> list[Pass]:
 
 def tidying(accepts: layout.Accepts) -> list[Pass]:
     """The passes for after the rewrites, which make many layers twice, or only to undo them."""
-    duplicates = stateful_sweep("remove duplicate layers", redundant.duplicate_remover)
-    return [*merging(accepts), duplicates, *merging(accepts)]
+    return [*merging(accepts), _DUPLICATES, *merging(accepts)]
 
 
 _NO_OPS = sweep("remove layers that do nothing", redundant.remove_no_op)
+_DUPLICATES = stateful_sweep("remove duplicate layers", redundant.duplicate_remover)
 _TRANSPOSES, _RESHAPES = merging(lambda _: True)
 _ACTIVATIONS = sweep("recover activations", activations.recover_activation, activations.FUNCTIONS, backward=True)
 _LAYOUT = [
     _TRANSPOSES,
     stateful_sweep("cancel Transposes", layout.transpose_canceller, layout.LAYOUT_FREE),
     _TRANSPOSES,
-    stateful_sweep("remove duplicate layers", redundant.duplicate_remover),
+    _DUPLICATES,
     _RESHAPES,
 ]
 _FOLDS = [
@@ -42,7 +42,7 @@ CANONICAL = [
     sweep("Sum to Add", explicit.split_sum, ["Sum"]),
     sweep("leave broadcasting to arithmetic", redundant.skip_expand, ARITHMETIC),
     _NO_OPS,
-    stateful_sweep("remove duplicate layers", redundant.duplicate_remover),
+    _DUPLICATES,
     sweep("recover LayerNorm", layer_norm.recover_layer_norm, ["Div", "Mul", "Add"]),
     _ACTIVATIONS,
     sweep("mean to GlobalAveragePool", pools.to_global_pool, ["ReduceMean", "AveragePool"]),

@@ -11,9 +11,8 @@ import onnx_ir as ir
 
 from edgeship.graph.analysis.macs import macs
 from edgeship.graph.ir.edit import Builder
-from edgeship.graph.ir.nodes import attribute, shape
+from edgeship.graph.ir.nodes import attribute, shape, slice_ranges
 from edgeship.graph.partition.constraints import Profile
-from edgeship.graph.rewrites.rules.slicing import slice_ranges
 from edgeship.results.model import AppliedRewrite
 
 MOST_CHANNELS = 16  # the Conv's work grows with the square of their number

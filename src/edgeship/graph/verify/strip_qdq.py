@@ -4,8 +4,8 @@ import numpy as np
 import onnx_ir as ir
 
 from edgeship.graph.ir.edit import set_input
-from edgeship.graph.ir.nodes import constant, operand
-from edgeship.graph.ir.qdq import params_of
+from edgeship.graph.ir.nodes import constant
+from edgeship.graph.ir.qdq import is_per_tensor, params_of
 
 CLIP_TAKES_INPUTS = 11  # from this opset
 
@@ -22,11 +22,6 @@ def activation_quantizers(model: ir.Model) -> list[ir.Node]:
         and not node.outputs[0].is_graph_output()
         and all(reader.op_type == "DequantizeLinear" for reader in node.successors())
     ]
-
-
-def is_per_tensor(node: ir.Node) -> bool:
-    """Whether a Q or DQ node has one constant scale, and states its one constant zero point."""
-    return params_of(node) is not None and operand(node, 2) is not None
 
 
 def strip_qdq(model: ir.Model) -> ir.Model:

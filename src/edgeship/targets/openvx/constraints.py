@@ -4,7 +4,7 @@ import math
 
 import onnx_ir as ir
 
-from edgeship.graph.ir.nodes import attribute, constant, gemm_deviations, operand, shape
+from edgeship.graph.ir.nodes import attribute, clip_bounds, constant, gemm_deviations, operand, shape
 from edgeship.graph.ir.operators import ARITHMETIC, CONVOLUTIONS, GLOBAL_POOLS, POOLS, QDQ, RESHAPES
 from edgeship.graph.ir.windows import windows
 from edgeship.graph.partition.constraints import Constraint, Profile, constant_parameters
@@ -38,11 +38,6 @@ def data_inputs(node: ir.Node) -> list[ir.Value]:
     """The inputs that become tensors, as opposed to weights and parameters."""
     inputs = node.inputs if node.op_type in (*BINARY, "Concat") else node.inputs[:1]
     return [value for value in inputs if value is not None]
-
-
-def clip_limits(node: ir.Node) -> tuple[float, float]:
-    low, high = constant(operand(node, 1)), constant(operand(node, 2))
-    return -math.inf if low is None else low.item(), math.inf if high is None else high.item()
 
 
 def is_depthwise(node: ir.Node) -> bool:
@@ -186,7 +181,7 @@ def _unusual_lrn(node: ir.Node) -> str | None:
 
 
 def _unusual_clip(node: ir.Node) -> str | None:
-    low, high = clip_limits(node)
+    low, high = clip_bounds(node)
     return None if low == 0 < high < math.inf else f"from {low:g} to {high:g}"
 
 

@@ -5,9 +5,9 @@ from collections.abc import Callable
 import numpy as np
 import onnx_ir as ir
 
-from edgeship.graph.ir.nodes import attribute, constant, operand, shape, sole_reader
+from edgeship.graph.ir.nodes import attribute, clip_bounds, constant, operand, shape, sole_reader
 from edgeship.graph.ir.windows import windows
-from edgeship.targets.openvx.constraints import VIEWS, clip_limits, rounds_up
+from edgeship.targets.openvx.constraints import VIEWS, rounds_up
 from edgeship.targets.openvx.dialects import AMD, VERISILICON
 from edgeship.targets.openvx.layout import nchw, spread
 from edgeship.targets.openvx.listing import Listing, VxTensor, literal
@@ -152,7 +152,7 @@ def activation(node: ir.Node, code: Listing) -> VxTensor:
     if node.op_type == "Tanh":
         parameters = (1.0, 1.0)
     elif node.op_type == "Clip":
-        _, high = clip_limits(node)
+        _, high = clip_bounds(node)
         parameters = (high, 0.0)
     return code.layer("activation", [source], out, f"VX_NN_ACTIVATION_{ACTIVATIONS[node.op_type]}", parameters)
 

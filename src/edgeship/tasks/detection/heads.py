@@ -9,6 +9,7 @@ import onnx_ir as ir
 
 from edgeship.frames.frameset import Feed
 from edgeship.graph.ir.nodes import constant, is_weight, producer, reads, shape
+from edgeship.graph.ir.operators import WEIGHTED
 from edgeship.results.detector import Columns
 
 Grid = tuple[int, int]  # a map's width and height
@@ -106,7 +107,7 @@ def _walk_back(output: ir.Value) -> tuple[list[ir.Value], list[ir.Node]]:
 
 def _is_learned(node: ir.Node) -> bool:
     """Not so a product that takes the mean of a distribution, or that turns centres into corners."""
-    if node.op_type not in ("Conv", "ConvTranspose", "Gemm", "MatMul") or not is_weight(node.inputs[1]):
+    if node.op_type not in WEIGHTED or not is_weight(node.inputs[1]):
         return False
     source = node.inputs[0]
     while moved := producer(source, *MOVING):

@@ -1,6 +1,6 @@
 """Shorthand for writing a replacement. Each method adds nothing where nothing needs doing."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from functools import reduce
 from math import prod
 from typing import Any
@@ -57,6 +57,11 @@ class Draft(Builder):
         spans = runs(indices)
         parts = {span: self.select(x, {axis: span}) for span in dict.fromkeys(spans)}
         return self.concat([parts[span] for span in spans], axis)
+
+    def taps(self, x: ir.Value, axis: int, w: Window) -> Iterator[ir.Value]:
+        """For each place of a kernel along one axis of the padded `x`, all the values that it meets."""
+        for start in range(0, w.reach, w.dilation):
+            yield self.slice(x, axis, start, start + w.out * w.stride, w.stride)
 
     def concat(self, parts: Sequence[Operand], axis: int) -> ir.Value:
         if len(parts) == 1 and isinstance(parts[0], ir.Value):

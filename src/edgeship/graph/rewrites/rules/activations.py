@@ -5,7 +5,7 @@ from math import pi, sqrt
 import numpy as np
 import onnx_ir as ir
 
-from edgeship.graph.ir.nodes import attribute, constant, has_constant_parameters, operand
+from edgeship.graph.ir.nodes import attribute, clip_bounds, constant, has_constant_parameters
 from edgeship.graph.rewrites.engine.draft import Draft
 from edgeship.graph.rewrites.engine.rule import Result, rule
 
@@ -32,8 +32,7 @@ def clip_from_zero(d: Draft, node: ir.Node) -> Result:
     """A range that leaves out zero is shifted to start there."""
     if not has_constant_parameters(node):
         return None
-    bounds = [constant(operand(node, index)) for index in (1, 2)]
-    low, high = (default if bound is None else bound.item() for bound, default in zip(bounds, (-np.inf, np.inf)))
+    low, high = clip_bounds(node)
     if low >= high or low <= 0 < high:
         return None
     sign, near, far = (1, low, high) if low > 0 else (-1, -high, -low)

@@ -7,10 +7,9 @@ import numpy as np
 import onnx_ir as ir
 
 from edgeship.graph.ir.edit import Operand, attributes_of
-from edgeship.graph.ir.nodes import attribute, constant, shape
+from edgeship.graph.ir.nodes import attribute, constant, shape, slice_ranges
 from edgeship.graph.rewrites.engine.draft import Draft
 from edgeship.graph.rewrites.engine.rule import Result, rule
-from edgeship.graph.rewrites.rules.slicing import slice_ranges
 
 OPS = ("ArgMax", "Concat", "Gather", "Slice", "Softmax", "Split")
 
@@ -45,8 +44,7 @@ def along_view(d: Draft, node: ir.Node, order: Sequence[int]) -> Result:
         attributes["axis"] = position
     if node.op_type == "ArgMax":
         attributes["keepdims"] = 1
-    made = d.op(node.op_type, *inputs, outputs=len(node.outputs), **attributes)
-    results = [made] if isinstance(made, ir.Value) else made
+    results = d.outputs_of(node.op_type, *inputs, outputs=len(node.outputs), **attributes)
     back = np.argsort(order).tolist()
     return [d.reshape(d.transpose(new, back), shape(old)) for new, old in zip(results, node.outputs)]
 

@@ -62,8 +62,7 @@ def volume_as_planes(d: Draft, node: ir.Node) -> Result:
         return None
     depth, *axes = windows(node)
     x = d.pad(d.around(d.x, [2]), {2: (depth.before, depth.overhang)})
-    starts = range(0, depth.reach, depth.dilation)
-    x = d.concat([d.slice(x, 2, start, start + depth.out * depth.stride, depth.stride) for start in starts], 1)
+    x = d.concat(list(d.taps(x, 2, depth)), 1)
     x = d.reshape(d.transpose(x, [0, 2, 1, 3]), [depth.out, shape(x)[1], *dims[3:]])
     y = conv_with_window(d, x, axes, weights.swapaxes(1, 2).reshape(len(weights), -1, *weights.shape[3:]))
     return d.finish(d.transpose(d.reshape(y, [1, depth.out, len(weights), prod(shape(y)[2:])]), [0, 2, 1, 3]))

@@ -8,7 +8,7 @@ from math import ceil
 import numpy as np
 import onnx_ir as ir
 
-from edgeship.graph.ir.nodes import attribute, constant, operand, shape
+from edgeship.graph.ir.nodes import attribute, constant, is_computed, operand, shape
 from edgeship.graph.ir.windows import Window, windows
 from edgeship.graph.rewrites.engine.draft import Draft
 from edgeship.graph.rewrites.engine.rule import Result, rule
@@ -28,7 +28,7 @@ def phase_taps(w: Window) -> tuple[int, np.ndarray]:
 def deconv_as_subpixel_conv(d: Draft, node: ir.Node) -> Result:
     """A stride-1 Conv computes each phase of the output as a channel, and DepthToSpace interleaves them."""
     axes, weights, bias = windows(node), planar_weights(node), constant(operand(node, 2))
-    if weights is None or "output_shape" in node.attributes or (bias is None and operand(node, 2) is not None):
+    if weights is None or "output_shape" in node.attributes or is_computed(node, 2):
         return None
     group, channels = attribute(node, "group", 1), shape(node.outputs[0])[1]
     (top, rows), (left, columns) = map(phase_taps, axes)

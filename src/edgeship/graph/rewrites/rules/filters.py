@@ -6,10 +6,11 @@ from math import ceil, prod
 import numpy as np
 import onnx_ir as ir
 
-from edgeship.graph.ir.nodes import attribute, constant, is_weight, operand, reads, shape
+from edgeship.graph.ir.nodes import attribute, constant, is_computed, is_weight, operand, reads, shape
 from edgeship.graph.ir.windows import Window, windows
 from edgeship.graph.rewrites.engine.draft import Draft
 from edgeship.graph.rewrites.engine.rule import Result, rule
+from edgeship.graph.rewrites.rules.convolution import padded
 
 LARGEST_KERNEL = 1 << 24  # weights that a rewrite may make
 MOST_TAPS = 16  # along one axis, where each tap costs a layer
@@ -39,7 +40,7 @@ def in_blocks(d: Draft, node: ir.Node, taps: int) -> Result:
     if weights is None or axes is None or attribute(node, "group", 1) > 1:
         return None
     (rows, w), (batch, channels), filters = axes, shape(d.x)[:2], len(weights)
-    if (taps == 1 and w.reach > w.stride) or (bias is None and operand(node, 2) is not None):
+    if (taps == 1 and w.reach > w.stride) or is_computed(node, 2):
         return None
     phases = max(ceil((w.reach - w.stride) / (max(taps - 1, 1) * w.stride)), 1)
     block, count = phases * w.stride, ceil(w.out / phases)
@@ -103,7 +104,7 @@ def columns_as_channels(d: Draft, node: ir.Node) -> Result:
     if not 1 < w.kernel <= MOST_COLUMNS < rows.kernel or w.stride > 1:
         return None
     x = d.pad(d.x, {3: (w.before, w.overhang)})
-    x = d.concat([d.slice(x, 3, start, start + w.out) for start in range(0, w.reach, w.dilation)], 1)
+    x = d.concat(list(d.taps(x, 3, w)), 1)
     column = weights.transpose(0, 3, 1, 2).reshape(len(weights), -1, rows.kernel, 1)
     return d.slide("Conv", x, [rows, replace(ONE_ROW, size=w.out, out=w.out)], column, operand(node, 2))
 
@@ -127,10 +128,8 @@ def grouped_volume_as_planes(d: Draft, node: ir.Node) -> Result:
     depth, *axes = windows(node)
     x = d.transpose(d.pad(d.around(d.x, [2]), {2: (depth.before, depth.overhang)}), [0, 2, 1, 3])
     parts = []
-    for tap in range(depth.kernel):
-        start = tap * depth.dilation
-        planes = d.slice(x, 1, start, start + depth.out * depth.stride, depth.stride)
-        planes = d.reshape(planes, [depth.out, dims[1], *dims[3:]])
+    for tap, met in enumerate(d.taps(x, 1, depth)):
+        planes = d.reshape(met, [depth.out, dims[1], *dims[3:]])
         parts.append(d.slide("Conv", planes, axes, weights[:, :, tap], None if tap else operand(node, 2), group=groups))
     y = d.chain("Add", parts)
     return d.finish(d.transpose(d.reshape(y, [1, depth.out, len(weights), prod(shape(y)[2:])]), [0, 2, 1, 3]))
@@ -142,10 +141,9 @@ def computed_kernel_as_matmul(d: Draft, node: ir.Node) -> Result:
     dims, kernel, axes = shape(d.x), reads(node)[1], windows(node)
     if is_weight(kernel) or len(dims) not in (3, 4) or dims[0] > 1 or any(w.kernel > MOST_TAPS for w in axes):
         return None
-    x = d.pad(d.x, {axis: (w.before, w.overhang) for axis, w in enumerate(axes, 2)})
+    x, _ = padded(d, axes)
     for axis, w in reversed(list(enumerate(axes, 2))):
-        starts = range(0, w.reach, w.dilation)
-        x = d.concat([d.slice(x, axis, start, start + w.out * w.stride, w.stride) for start in starts], 1)
+        x = d.concat(list(d.taps(x, axis, w)), 1)
     taps, places = prod(w.kernel for w in axes), prod(w.out for w in axes)
     groups, filters = attribute(node, "group", 1), shape(kernel)[0]
     x = d.transpose(d.reshape(x, [1, taps, dims[1], places]), [0, 2, 1, 3])

@@ -5,23 +5,13 @@ from itertools import accumulate
 import numpy as np
 import onnx_ir as ir
 
-from edgeship.graph.ir.nodes import attribute, constant, has_constant_parameters, operand, shape
+from edgeship.graph.ir.nodes import attribute, constant, has_constant_parameters, operand, shape, slice_ranges
 from edgeship.graph.rewrites.engine.draft import Draft, runs
 from edgeship.graph.rewrites.engine.rule import Result, rule
 
 MOST_RUNS = 32  # beyond this, a Slice for each run costs more than it gains
 WIDEST_SLICED_BORDER = 4  # a mirrored border takes a Slice for each position
 LARGEST_SELECTION = 1 << 22  # elements of a selection matrix
-
-
-def slice_ranges(node: ir.Node) -> dict[int, range]:
-    """The indices that a Slice keeps of each axis that it names; empty if they are not known."""
-    bounds = [constant(operand(node, index)) for index in range(1, 5)]
-    columns = [column.tolist() for column in bounds if column is not None]
-    if len(columns) < 4:
-        return {}
-    dims = shape(node.inputs[0])
-    return {axis % len(dims): range(dims[axis])[start:stop:step] for start, stop, axis, step in zip(*columns)}
 
 
 @rule("Slice")

@@ -5,12 +5,12 @@ from math import prod
 import numpy as np
 import onnx_ir as ir
 
-from edgeship.graph.ir.nodes import attribute, constant, has_constant_parameters, operand, shape
+from edgeship.graph.ir.nodes import attribute, constant, has_constant_parameters, operand, shape, slice_ranges
 from edgeship.graph.rewrites.engine.draft import Draft
 from edgeship.graph.rewrites.engine.rule import Result, rule
 from edgeship.graph.rewrites.rules.layout import MOST_COPIES, rearrangement
 from edgeship.graph.rewrites.rules.resizing import resize_matrices, whole_factors
-from edgeship.graph.rewrites.rules.slicing import LARGEST_SELECTION, slice_ranges
+from edgeship.graph.rewrites.rules.slicing import LARGEST_SELECTION
 
 
 @rule("Clip", last_resort=True)

@@ -2,10 +2,9 @@
 
 from collections.abc import Iterator
 
-import numpy as np
 import onnx_ir as ir
 
-from edgeship.graph.ir.nodes import attribute, constant, is_weight, operand, shape, sole_reader
+from edgeship.graph.ir.nodes import attribute, clip_bounds, constant, is_weight, operand, shape, sole_reader
 from edgeship.graph.partition.constraints import Constraint
 from edgeship.targets.tidl.rules.operators import CUT, axis_from_end, long_axes, setting, variables
 from edgeship.targets.tidl.socs import Soc
@@ -106,9 +105,7 @@ def unsigned_result(node: ir.Node) -> str | None:
 
 
 def clip_without_zero(node: ir.Node) -> str | None:
-    low, high = constant(operand(node, 1)), constant(operand(node, 2))
-    lowest = -np.inf if low is None else low.item()
-    highest = np.inf if high is None else high.item()
+    lowest, highest = clip_bounds(node)
     return None if lowest <= 0 < highest else f"bounds {lowest:g} and {highest:g}"
 
 

@@ -8,6 +8,7 @@ import numpy as np
 import onnx_ir as ir
 
 from edgeship.graph.ir.nodes import sole_reader
+from edgeship.graph.ir.operators import QDQ
 from edgeship.graph.ir.qdq import QuantParams
 from edgeship.targets.tflite.writer.capabilities import Capability
 from edgeship.targets.tflite.writer.layers.linear import scaled_by_channel
@@ -243,8 +244,7 @@ def prelu(layer: QdqLayer) -> View:
 def _weighs_values(node: ir.Node) -> bool:
     """Whether a MatMul reads its result, as in attention."""
     return any(
-        after.op_type == "MatMul" or (after.op_type in ("QuantizeLinear", "DequantizeLinear") and _weighs_values(after))
-        for after in node.successors()
+        after.op_type == "MatMul" or (after.op_type in QDQ and _weighs_values(after)) for after in node.successors()
     )
 
 

@@ -6,7 +6,7 @@ from itertools import accumulate, pairwise
 import numpy as np
 import onnx_ir as ir
 
-from edgeship.graph.ir.nodes import attribute, constant, shape
+from edgeship.graph.ir.nodes import attribute, shape, slice_ranges
 from edgeship.graph.ir.operators import RESHAPES
 from edgeship.graph.ir.qdq import QuantParams
 from edgeship.targets.tflite.writer.capabilities import Capability
@@ -66,9 +66,7 @@ def cuts(node: ir.Node) -> list[dict[int, range]]:
         axis = attribute(node, "axis", 0)
         edges = accumulate((shape(output)[axis] for output in node.outputs), initial=0)
         return [{axis: range(start, end)} for start, end in pairwise(edges)]
-    sizes = shape(node.inputs[0])
-    starts, ends, axes, steps = (np.asarray(constant(value)).tolist() for value in node.inputs[1:5])
-    return [{axis: range(sizes[axis])[start:end:step] for start, end, axis, step in zip(starts, ends, axes, steps)}]
+    return [slice_ranges(node)]
 
 
 def cut(layer: QdqLayer) -> list[View]:

@@ -5,7 +5,8 @@ from math import inf, prod
 import numpy as np
 import onnx_ir as ir
 
-from edgeship.graph.ir.nodes import attribute, constant, operand, shape
+from edgeship.graph.ir.nodes import attribute, reduced_axes
+from edgeship.graph.ir.operators import GLOBAL_POOLS
 from edgeship.graph.ir.qdq import QuantParams
 from edgeship.targets.tflite.writer.capabilities import Capability
 from edgeship.targets.tflite.writer.layout import View
@@ -61,18 +62,9 @@ def pool(layer: QdqLayer) -> View:
     return layer.from_image(sliced(everywhere, {1: rows.within_same, 2: columns.within_same}))
 
 
-def reduced_axes(node: ir.Node) -> list[int]:
-    rank = len(shape(node.inputs[0]))
-    if node.op_type.startswith("Global"):
-        return list(range(2, rank))
-    axes = constant(operand(node, 1))
-    if axes is not None and axes.size:
-        return [int(axis) % rank for axis in axes]
-    return [] if attribute(node, "noop_with_empty_axes", 0) else list(range(rank))
-
-
 def reduction(layer: QdqLayer) -> View:
-    view, axes, kind = layer.view(), reduced_axes(layer.node), layer.node.op_type
+    view, kind = layer.view(), layer.node.op_type
+    axes = list(range(2, len(view.shape))) if kind in GLOBAL_POOLS else reduced_axes(layer.node)
     if not axes:
         return view
     x, places = view.tensor, sorted(map(view.place, axes))
