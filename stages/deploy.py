@@ -19,7 +19,7 @@ from edgeship.pipeline.run import Run
 from edgeship.pipeline.store import Store
 from edgeship.results.bundle import COMPILE, MANIFEST, REAL_FRAMES
 from edgeship.results.device import Deployment
-from edgeship.results.quantization import QUANTIZATION
+from edgeship.results.quantization import CAME_QUANTISED, QUANTIZATION
 from edgeship.stages.versus import Challenger, Guard
 
 log = logging.getLogger(__name__)
@@ -96,7 +96,7 @@ def _challenger(run: Run, bundle: Path) -> Challenger:
 def _float_model(run: Run) -> FloatModel | None:
     """None if the bundle is in float itself, or its source came quantised."""
     quantization, imported = QUANTIZATION.read(run.entries["quantize"].folder), run.entries["import"]
-    if quantization["scheme"] is None or quantization["method"] in ("prequantized", "partial"):
+    if quantization["scheme"] is None or quantization["method"] in CAME_QUANTISED:
         return None
     return FloatModel(imported.folder / "float.onnx", imported.files["float.onnx"], run.config.target.profiler())
 

@@ -16,7 +16,7 @@ from edgeship.results.bundle import MANIFEST
 from edgeship.results.evaluation import EvaluationRecord
 from edgeship.results.finished import as_shipped
 from edgeship.results.frames import FRAMES
-from edgeship.results.quantization import QUANTIZATION, Quantization
+from edgeship.results.quantization import CAME_QUANTISED, QUANTIZATION, Quantization
 from edgeship.results.task import TASK
 
 if TYPE_CHECKING:
@@ -80,7 +80,7 @@ def more_effort(quantization: Quantization, schemes: list[Scheme], may_mix: bool
     """Only those settings that the target has, and that this build did not use already."""
     from edgeship.evaluate.diagnosis.causes import MoreEffort
 
-    if quantization["method"] in ("prequantized", "partial"):
+    if quantization["method"] in CAME_QUANTISED:
         return MoreEffort("The model came with its scales, which are kept: give edgeship the float model.")
     mixed, unused = quantization["mixed"], {scheme.name for scheme in schemes} - {quantization["scheme"]}
     has_16_bits = any(scheme.has_16_bits for scheme in schemes if scheme.name == quantization["scheme"])

@@ -46,6 +46,12 @@ def test_a_wrong_setting_is_refused_before_any_work(installed, target, words):
         target.build_key()
 
 
+@pytest.mark.parametrize("seconds", [0, -1, float("nan"), float("inf")])
+def test_a_time_limit_that_cannot_be_kept_is_refused(seconds):
+    with pytest.raises(UserError, match=r"target\.time_limit"):
+        Ethos("ethos_u55", time_limit=seconds)
+
+
 def test_a_missing_or_other_vela_is_named(installed):
     installed["ethos-u-vela"] = "4.5.0"
     with pytest.raises(UserError, match=r"Vela 4\.5\.0 is installed.*pip install"):

@@ -10,6 +10,7 @@ FORMAT = 2
 # "prequantized" is a model that arrived quantised and kept its scales, and "partial" one that needed more of them.
 # "none" is one that stays in float.
 Method = Literal["solved", "fast", "minmax", "percentile", "prequantized", "partial", "none"]
+CAME_QUANTISED: tuple[Method, ...] = ("prequantized", "partial")
 
 
 class SixteenBitLayer(TypedDict):

@@ -208,3 +208,9 @@ class Target:
             raise UserError(f"target={self.name} computes in float and has no int8", "Leave quantize.scheme unset.")
         choices = " or ".join(scheme.name for scheme in schemes)
         raise UserError(f"target={self.name} has no scheme '{name}'", f"Set quantize.scheme to {choices}.")
+
+
+def check_time_limit(seconds: float) -> None:
+    """For a target that has the key `time_limit`."""
+    if not 0 < seconds <= 7 * 86400:
+        raise UserError(f"target.time_limit is {seconds}", "Give seconds, above 0 and up to a week.")

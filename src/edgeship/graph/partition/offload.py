@@ -9,6 +9,7 @@ from edgeship.graph.analysis.macs import macs
 from edgeship.graph.ir.nodes import shape
 from edgeship.graph.partition.constraints import DENIED, Profile, Refusal
 from edgeship.pasting import list_override
+from edgeship.results.bundle import LayerPlacement
 from edgeship.results.model import Offload, OutlineNode, RefusedNode
 
 LEAST_SHARE = 0.5  # of the MACs
@@ -80,3 +81,8 @@ def short_of_work(outline: list[OutlineNode], offload: Offload, profile: Profile
 def refusals(offload: Offload) -> dict[str, Refusal]:
     """A record's refusals by node, for a back end to add to or take from before it calls `offload_record` again."""
     return {entry["node"]: Refusal(entry["rule"], entry["found"], entry["remedy"]) for entry in offload["refused"]}
+
+
+def placements(outline: list[OutlineNode], offload: Offload) -> list[LayerPlacement]:
+    on_cpu = refusals(offload)
+    return [{"node": node["name"], "runs_on": "cpu" if node["name"] in on_cpu else "accelerator"} for node in outline]

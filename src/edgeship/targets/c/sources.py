@@ -5,10 +5,10 @@ import shutil
 from math import prod
 from pathlib import Path
 
-import jinja2
 import numpy as np
 
 from edgeship.results.bundle import PREDICT, Manifest
+from edgeship.targets.c.templating import float_literal, templates_beside
 from edgeship.targets.raw import StoredPort, delegate_words, stored_ports
 
 FOLDER = "c"
@@ -24,13 +24,8 @@ def write_sources(bundle: Path, manifest: Manifest, runtime: Path) -> None:
     for file in (*TEMPLATES.iterdir(), *runtime.iterdir()):
         if file.suffix != ".j2":
             shutil.copyfile(file, folder / file.name)
-    templates = jinja2.Environment(
-        loader=jinja2.FileSystemLoader(TEMPLATES),
-        trim_blocks=True,
-        keep_trailing_newline=True,
-        undefined=jinja2.StrictUndefined,
-    )
-    templates.filters |= {"text": _literal, "real": lambda x: f"{np.float32(x)!s}f", "braced": _braced}
+    templates = templates_beside(__file__)
+    templates.filters |= {"text": _literal, "real": float_literal, "braced": _braced}
     header, facts = templates.get_template("model.h.j2"), _facts(manifest, (bundle / PREDICT).exists())
     # Without a signature the header has no scales, which the C code takes from the model file as it loads that.
     signature = hashlib.sha256(header.render(facts, signature="").encode()).hexdigest()

@@ -5,9 +5,9 @@ from math import prod
 from pathlib import Path
 from typing import Any
 
-import jinja2
 import numpy as np
 
+from edgeship.targets.c.templating import templates_beside
 from edgeship.targets.tflite.validator import TYPES, read_model
 
 BYTES_A_LINE = 32
@@ -54,12 +54,7 @@ def arena_bytes(file: bytes) -> int:
 
 def write_sources(file: bytes, symbol: str, accelerator: str, cache_bytes: int, folder: Path) -> None:
     """Writes <symbol>.h and <symbol>.c. Neither holds any of the user's text but `symbol`."""
-    templates = jinja2.Environment(
-        loader=jinja2.FileSystemLoader(Path(__file__).with_name("templates")),
-        trim_blocks=True,
-        keep_trailing_newline=True,
-        undefined=jinja2.StrictUndefined,
-    )
+    templates = templates_beside(__file__)
     header = templates.get_template("model.h.j2").render(
         symbol=symbol,
         accelerator=accelerator,

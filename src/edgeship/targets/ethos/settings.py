@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from edgeship.errors import UserError
+from edgeship.targets.base import check_time_limit
 from edgeship.targets.ethos.chips import CHIPS, DEDICATED_SRAM_KB, MEMORY_MODES, EthosChip
 from edgeship.targets.tflite.delegate import Delegating
 
@@ -31,6 +32,9 @@ class EthosSettings(Delegating):
     vela_config: str | None = field(default=None, metadata={"path": True})  # the board's own .ini file
     symbol: str = "model"  # begins every name in the C source and header
     time_limit: float = 1800  # seconds, for each run of Vela, and for each frame on TFLite Micro
+
+    def __post_init__(self) -> None:
+        check_time_limit(self.time_limit)
 
     def chip(self) -> EthosChip:
         if self.name not in CHIPS:

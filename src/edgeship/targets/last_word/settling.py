@@ -11,12 +11,12 @@ from edgeship.errors import UserError
 from edgeship.frames.frameset import Feed
 from edgeship.graph.ir.files import load
 from edgeship.graph.partition.constraints import Profile, Refusal
-from edgeship.graph.partition.offload import offload_record, refusals
+from edgeship.graph.partition.offload import offload_record, placements, refusals
 from edgeship.quantize.quantizer import quantize
 from edgeship.quantize.settings import QuantizeSettings
 from edgeship.results.bundle import LayerPlacement
 from edgeship.results.model import IMPORT, Offload, OutlineNode
-from edgeship.results.quantization import QUANTIZATION, qdq_file
+from edgeship.results.quantization import CAME_QUANTISED, QUANTIZATION, qdq_file
 from edgeship.results.task import TASK
 from edgeship.targets.base import Build
 from edgeship.targets.last_word.answer import CompilerAnswer
@@ -80,11 +80,8 @@ def settle(job: Build, profile: Profile, compile_model: Callable[[ir.Model], Ans
     expected = refusals(imported["offload"])  # where the import foresaw a refusal, its reason says more
     refused = {name: expected.get(name, why) for name, why in _refusals(best, profile).items()}
     offload = offload_record(outline, refused)
-    placed: list[LayerPlacement] = [
-        {"node": name, "runs_on": "cpu" if name in refused else "accelerator"} for name in layers
-    ]
     failure = _failure(best, offload, profile)
-    return Settled(best.model, best.answer, best.owners, offload, placed, findings, failure)
+    return Settled(best.model, best.answer, best.owners, offload, placements(outline, offload), findings, failure)
 
 
 def _rewritten(
@@ -99,7 +96,7 @@ def _rewritten(
     Trial models are quantised on one frame. Only the one that wins is worth the user's method and all the frames.
     """
     record = QUANTIZATION.read(job.quantized)
-    if job.quantize_again is None or record["method"] in ("prequantized", "partial"):
+    if job.quantize_again is None or record["method"] in CAME_QUANTISED:
         return None
     learner = Learner(load(job.imported / "float.onnx"), profile)
     latest, lowest, winner = first, _loss(first, outline), None

@@ -4,7 +4,7 @@ import math
 
 import onnx_ir as ir
 
-from edgeship.graph.ir.nodes import attribute, clip_bounds, constant, gemm_deviations, operand, shape
+from edgeship.graph.ir.nodes import attribute, clip_bounds, gemm_deviations, operand, shape
 from edgeship.graph.ir.operators import ARITHMETIC, CONVOLUTIONS, GLOBAL_POOLS, POOLS, QDQ, RESHAPES
 from edgeship.graph.ir.windows import windows
 from edgeship.graph.partition.constraints import Constraint, Profile, constant_parameters
@@ -12,6 +12,7 @@ from edgeship.targets.openvx import strides
 from edgeship.targets.openvx.dialects import AMD, KHRONOS, VERISILICON, Dialect
 from edgeship.targets.openvx.layout import aligned, nchw
 from edgeship.targets.openvx.reshaping import MOST_COPIES, reshape_steps
+from edgeship.targets.violations import stepped_slice
 
 VIEWS = (*RESHAPES, "Identity")
 WITH_WEIGHTS = (*CONVOLUTIONS, "Gemm", "BatchNormalization")
@@ -185,11 +186,6 @@ def _unusual_clip(node: ir.Node) -> str | None:
     return None if low == 0 < high < math.inf else f"from {low:g} to {high:g}"
 
 
-def _stepped_slice(node: ir.Node) -> str | None:
-    steps = constant(operand(node, 4))
-    return f"steps {steps.tolist()}" if steps is not None and (steps != 1).any() else None
-
-
 def _odd_width(node: ir.Node) -> str | None:
     """AMD's kernel handles four values at a time, and writes past the end of a shorter row."""
     width = nchw(node.outputs[0])[3]
@@ -244,7 +240,7 @@ def profile(dialect: Dialect, precision: str = "float32") -> Profile:
         Constraint(("LRN",), "the size must be odd and the bias positive", _unusual_lrn, CUT),
         Constraint(("LeakyRelu",), "the slope must be between 0 and 1", _unusual_slope, CUT),
         Constraint(("Clip",), "it must clip from 0 to a positive limit", _unusual_clip, CUT),
-        Constraint(("Slice",), "steps must be 1", _stepped_slice, CUT),
+        Constraint(("Slice",), "steps must be 1", stepped_slice, CUT),
     ]
     if dialect != AMD:  # VeriSilicon's runtime accepts these, and then crashes or gives wrong numbers
         rules += [

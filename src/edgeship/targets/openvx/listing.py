@@ -8,6 +8,7 @@ import numpy as np
 import onnx_ir as ir
 
 from edgeship.graph.ir.nodes import attribute, constant, shape, sole_reader
+from edgeship.targets.c.templating import float_literal
 from edgeship.targets.openvx.constraints import VIEWS, is_depthwise
 from edgeship.targets.openvx.dialects import AMD, KHRONOS, VERISILICON, Dialect
 from edgeship.targets.openvx.layout import Dims, nchw
@@ -36,7 +37,7 @@ def literal(argument: object) -> str:
     if isinstance(argument, tuple):
         return ", ".join(map(literal, argument))
     if isinstance(argument, float):
-        return f"{np.float32(argument)!s}f"
+        return float_literal(argument)
     return str(argument)
 
 

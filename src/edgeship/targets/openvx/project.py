@@ -4,23 +4,17 @@ import math
 from collections.abc import Iterable
 from pathlib import Path
 
-import jinja2
 import onnx_ir as ir
 
 from edgeship.errors import UserError
+from edgeship.targets.c.templating import templates_beside
 from edgeship.targets.openvx.dialects import Dialect
 from edgeship.targets.openvx.layers import write_layers
 from edgeship.targets.openvx.layout import nchw
 from edgeship.targets.openvx.listing import Listing, VxTensor, plain
 from edgeship.targets.openvx.weights import WeightsFile
 
-TEMPLATES = jinja2.Environment(
-    loader=jinja2.FileSystemLoader(Path(__file__).with_name("templates")),
-    undefined=jinja2.StrictUndefined,
-    trim_blocks=True,
-    lstrip_blocks=True,
-    keep_trailing_newline=True,
-)
+TEMPLATES = templates_beside(__file__, indented_tags=True)
 FILES = ("annmodule.h", "annmodule.c", "annpython.h", "annpython.c", "anntest.c", "CMakeLists.txt")
 
 

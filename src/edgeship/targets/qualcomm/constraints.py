@@ -6,6 +6,7 @@ import onnx_ir as ir
 from edgeship.graph.ir.nodes import attribute, shape
 from edgeship.graph.ir.operators import POOLS, RESHAPES
 from edgeship.graph.partition.constraints import Constraint, Profile, constant_parameters
+from edgeship.targets.violations import output_padding_beyond_pads
 
 MOST_AXES = 5
 OPS = frozenset((
@@ -26,7 +27,12 @@ def profile(name: str) -> Profile:
     constraints = (
         Constraint(tuple(sorted(OPS)), f"A tensor has at most {MOST_AXES} axes", _too_many_axes, documented=False),
         Constraint(("ConvTranspose", *POOLS), "There is no dilation", _dilated, documented=False),
-        Constraint(("ConvTranspose",), "output_padding is at most the padding at that end", _beyond, documented=False),
+        Constraint(
+            ("ConvTranspose",),
+            "output_padding is at most the padding at that end",
+            output_padding_beyond_pads,
+            documented=False,
+        ),
         Constraint(
             ("Resize",),
             "Nearest sampling must not round up, nor meet a tie that rounds down",
@@ -46,12 +52,6 @@ def _too_many_axes(node: ir.Node) -> str | None:
 def _dilated(node: ir.Node) -> str | None:
     dilations = attribute(node, "dilations", [1])
     return f"dilations {dilations}" if max(dilations) > 1 else None
-
-
-def _beyond(node: ir.Node) -> str | None:
-    extra = attribute(node, "output_padding", [0])
-    ends = attribute(node, "pads", [0])[-len(extra) :]
-    return f"output_padding {extra}" if any(more > pad for more, pad in zip(extra, ends)) else None
 
 
 def _rounds(node: ir.Node) -> str | None:

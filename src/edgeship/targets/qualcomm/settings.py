@@ -7,7 +7,7 @@ from importlib import metadata
 from typing import TYPE_CHECKING
 
 from edgeship.errors import UserError, missing_extra
-from edgeship.targets.base import Target
+from edgeship.targets.base import Target, check_time_limit
 from edgeship.targets.qualcomm.socs import Hexagon, hexagon_of, unfit_socs
 
 if TYPE_CHECKING:
@@ -28,8 +28,7 @@ class QualcommSettings(Target):
         self.hexagon()
         if self.vtcm_mb is not None and self.vtcm_mb < 1:
             raise UserError(f"target.vtcm_mb is {self.vtcm_mb}", "Give 1 or more, or leave it unset.")
-        if not 0 < self.time_limit <= 7 * 86400:
-            raise UserError(f"target.time_limit is {self.time_limit}", "Give seconds, above 0 and up to a week.")
+        check_time_limit(self.time_limit)
 
     def hexagon(self) -> Hexagon:
         return hexagon_of(self.soc, self.htp)

@@ -2,9 +2,10 @@
 
 import onnx_ir as ir
 
-from edgeship.graph.ir.nodes import attribute, constant, is_weight, operand, shape
+from edgeship.graph.ir.nodes import attribute, constant, is_weight, shape
 from edgeship.graph.ir.operators import POOLS
 from edgeship.graph.partition.constraints import Constraint, Profile
+from edgeship.targets.violations import output_padding_beyond_pads, stepped_slice
 
 MOST_SUBGRAPHS = 10_000  # the runtime goes between the NPU and the CPU as often as it must
 MOST_STRIDE = 7
@@ -26,7 +27,7 @@ def profile(soc: str) -> Profile:
         (("Div",), "The divisor is constant", _computed_divisor),
         (("Max",), "Both operands are computed", _constant_operand),
         (("Pow",), "The exponent is 2", _other_exponent),
-        (("Slice",), "Every step is 1", _stepped),
+        (("Slice",), "Every step is 1", stepped_slice),
         (("Pad",), "Only the last two axes are padded", _leading_padding),
         (("DepthToSpace",), "The block size is 2", _other_block),
         (("Resize",), "It is nearest, or linear by whole factors without align_corners", _other_resize),
@@ -44,9 +45,7 @@ def _gaps(node: ir.Node) -> str | None:
     kernel, strides = shape(node.inputs[1])[2:], attribute(node, "strides", [1])
     if any(size < stride for size, stride in zip(kernel, strides)):
         return f"kernel {list(kernel)} and strides {strides}"
-    extra = attribute(node, "output_padding", [0])
-    ends = attribute(node, "pads", [0])[-len(extra) :]
-    return f"output_padding {extra}" if any(more > pad for more, pad in zip(extra, ends)) else None
+    return output_padding_beyond_pads(node)
 
 
 def _uncounted_padding(node: ir.Node) -> str | None:
@@ -65,11 +64,6 @@ def _constant_operand(node: ir.Node) -> str | None:
 def _other_exponent(node: ir.Node) -> str | None:
     exponent = constant(node.inputs[1])
     return None if exponent is not None and (exponent == 2).all() else "another"
-
-
-def _stepped(node: ir.Node) -> str | None:
-    steps = constant(operand(node, 4))
-    return f"steps {steps.tolist()}" if steps is not None and (steps != 1).any() else None
 
 
 def _leading_padding(node: ir.Node) -> str | None:

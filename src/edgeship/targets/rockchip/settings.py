@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
 from edgeship.errors import UserError
-from edgeship.targets.base import Target
+from edgeship.targets.base import Target, check_time_limit
 
 if TYPE_CHECKING:
     from edgeship.graph.partition.constraints import Profile
@@ -32,8 +32,7 @@ class RockchipSettings(Target):
         if self.cores and sorted(self.cores) not in CORES[self.name]:
             choices = " or ".join(str(cores).replace(" ", "") for cores in CORES[self.name])
             raise UserError(f"{self.name} cannot run a model on target.cores={self.cores}", f"Set it to {choices}.")
-        if not 0 < self.time_limit <= 7 * 86400:
-            raise UserError(f"target.time_limit is {self.time_limit}", "Give seconds, above 0 and up to a week.")
+        check_time_limit(self.time_limit)
         if self.deny:
             raise UserError(
                 f"target.deny is set, but on {self.name} Rockchip's compiler places every layer itself",

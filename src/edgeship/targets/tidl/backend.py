@@ -3,19 +3,25 @@
 import logging
 import shutil
 
-import onnx_ir as ir
-
 from edgeship.errors import UserError
 from edgeship.files import write_json
 from edgeship.graph.ir.files import load
-from edgeship.graph.ir.operators import QDQ
-from edgeship.graph.rewrites.apply import rewrite_refused
-from edgeship.quantize.schemes import Scheme
+from edgeship.graph.partition.offload import placements
 from edgeship.results.model import IMPORT, INTERFACE, ImportRecord, Offload
-from edgeship.results.quantization import QUANTIZATION, Quantization, qdq_file
+from edgeship.results.quantization import QUANTIZATION, qdq_file
 from edgeship.results.task import TASK
 from edgeship.targets.base import Build, Built
-from edgeship.targets.tidl import apps, importer_config, offload, package, qdq, ranges, scripts, settling, subgraphs
+from edgeship.targets.tidl import (
+    apps,
+    importer_config,
+    offload,
+    package,
+    qdq,
+    route,
+    scripts,
+    settling,
+    subgraphs,
+)
 from edgeship.targets.tidl.chosen_options import all_options
 from edgeship.targets.tidl.handover import HandOver, hand_over, with_tail
 from edgeship.targets.tidl.head.finishing import DetectionHead, head_of
@@ -58,7 +64,7 @@ def build(target: TidlSettings, job: Build) -> Built:
         tolerance=TOLERANCE,
         findings=findings + compiled.findings,
         offload=final,
-        layers=offload.placements(imported["graph"], final),
+        layers=placements(imported["graph"], final),
         size_bytes=sum(path.stat().st_size for path in job.bundle.glob("artifacts/*.bin")),
     )
 
@@ -72,7 +78,7 @@ def _prepare(target: TidlSettings, job: Build, imported: ImportRecord) -> tuple[
     if prequantized and target.head:
         raise UserError("target.head needs a float model, and this one is quantised already", NO_HEAD)
     head = head_of(TASK.read(job.quantized), target.min_score) if target.head else None
-    obstacle = None if prequantized else _obstacle_to_qdq(target, job.scheme, record)
+    obstacle = None if prequantized else route.obstacle_to_qdq(target, job.scheme, record)
     if obstacle and target.handover == "qdq":
         raise UserError(f"A QDQ model cannot be handed over: {obstacle}", "Leave target.handover unset.")
     model = load(qdq_file(job.quantized))
@@ -87,10 +93,10 @@ def _prepare(target: TidlSettings, job: Build, imported: ImportRecord) -> tuple[
     output_ranges = [record["ranges"].get(str(value.name), [0, 0]) for value in model.graph.outputs]
     carried = None
     if obstacle and job.scheme:
-        model, carried = _float_twin(job, job.scheme, model, record, maps_alike=target.head)
+        model, carried = route.float_twin(job, job.scheme, model, record, maps_alike=target.head)
     elif job.scheme and not (prequantized or job.scheme.power_of_two):
         qdq.keep_steps(model.graph, joined | {entry["node"] for entry in imported["offload"]["refused"]})
-    refused = [] if prequantized else _newly_refused(target, model, imported, mend=bool(obstacle))
+    refused = [] if prequantized else route.newly_refused(target, model, imported, mend=bool(obstacle))
     outputs = [str(value.name) for value in model.graph.outputs]
     given = hand_over(model, target.tools_release(), imported["graph"], carried, job.calibration[0])
     if head:
@@ -119,7 +125,7 @@ def _prepare(target: TidlSettings, job: Build, imported: ImportRecord) -> tuple[
     )
     for_apps = _write(target, job, given, plan, head)
 
-    findings = [_route(job.scheme, obstacle), *([head.finding()] if head else [])]
+    findings = [route.finding(job.scheme, obstacle), *([head.finding()] if head else [])]
     frame = [job.calibration[0][port["name"]] for port in plan["inputs"]]
     if target.tools is None and not settling.is_settled(given.data, frame):  # TI's own runtime is asked, if it is here
         findings.append(compiler.NEEDS_OPTIMISATIONS)
@@ -133,57 +139,6 @@ def _prepare(target: TidlSettings, job: Build, imported: ImportRecord) -> tuple[
         names = ", ".join(in_float[:5])
         findings.append(f"To keep their accuracy, the parts of an output are joined in float, and so on Arm: {names}.")
     return plan, expected, findings + for_apps
-
-
-def _float_twin(
-    job: Build, scheme: Scheme, quantised: ir.Model, record: Quantization, *, maps_alike: bool
-) -> tuple[ir.Model, ranges.Carried]:
-    """The float model that was quantised, with the weights that were measured, and what else it has to carry."""
-    equalised = job.quantized / "equalised.onnx"
-    model = load(equalised if equalised.exists() else job.imported / "float.onnx")
-    ranges.put_weights_on_grid(model.graph, quantised.graph)
-    record = ranges.with_outputs_alike(model.graph, record) if maps_alike else record
-    return model, ranges.Carried(record, scheme, ranges.symmetric_tensors(quantised.graph))
-
-
-def _obstacle_to_qdq(target: TidlSettings, scheme: Scheme | None, record: Quantization) -> str | None:
-    """Why TI's compiler has to be given a float model, or None if it can take the QDQ model."""
-    if scheme is None:
-        return "edgeship did not quantise the model"
-    if target.head:
-        return "TI describes its detection layer for float models only"
-    if record["sixteen_bit_layers"]:
-        return "TIDL's QDQ import has no 16-bit layers"
-    if not target.soc().per_channel and not scheme.power_of_two:
-        return f"{target.name} takes QDQ models only with power-of-two scales"
-    if target.handover == "auto" and target.tools_release() < "10_01":
-        return f"QDQ import is known to fail in release {target.tools_release()}"
-    return "target.handover is float" if target.handover == "float" else None
-
-
-def _newly_refused(target: TidlSettings, model: ir.Model, imported: ImportRecord, *, mend: bool) -> list[str]:
-    """The quantiser may replace a layer after the import has checked it. A float model can still be rewritten."""
-    profile = target.profile()
-    on_arm = {node["name"] for node in imported["graph"] if node["subgraph"] is None}
-
-    def refused() -> list[str]:
-        layers = (node for node in model.graph if node.op_type not in QDQ and node.name not in on_arm)
-        return [str(node.name) for node in layers if profile.refusal(node)]
-
-    if mend and target.rewrites and refused():
-        rewrite_refused(model, profile, on_arm)
-    return refused()
-
-
-def _route(scheme: Scheme | None, obstacle: str | None) -> str:
-    if obstacle is None:
-        return "TI's compiler is given the QDQ model, whose ranges and weights it keeps."
-    if scheme is None:
-        return "TI's compiler is given the float model, and quantises it by its own calibration."
-    return (
-        f"TI's compiler is given the equalised float model with edgeship's ranges, as {obstacle}. "
-        "Its weights are rounded already, but only TI's emulator can tell the final accuracy."
-    )
 
 
 def _kept_on_arm(

@@ -2,9 +2,9 @@
 
 from collections.abc import Collection
 
+from edgeship.graph.ir.operators import RESHAPES
 from edgeship.graph.partition.constraints import Refusal
 from edgeship.graph.partition.offload import offload_record, refusals
-from edgeship.results.bundle import LayerPlacement
 from edgeship.results.model import ImportRecord, Offload, OutlineNode
 
 IN_FLOAT = Refusal(
@@ -17,7 +17,7 @@ NO_WORK = Refusal(
     "only such layers between nodes on Arm",
     "Mend the refused nodes beside it.",
 )
-IDLE = ("Cast", "Flatten", "Reshape", "Squeeze", "Unsqueeze")
+IDLE = ("Cast", *RESHAPES)
 BY_COMPILER = Refusal("TI's compiler has the last word", "that it left the node on Arm", "Read notes/tidl.log.")
 
 
@@ -40,11 +40,6 @@ def compiled(
     still_refused = {name: why for name, why in refusals(expected).items() if name not in taken}
     refused = _with_refusal(still_refused, outline, set(layers) - taken, BY_COMPILER)
     return offload_record(outline, refused, subgraphs)
-
-
-def placements(outline: list[OutlineNode], offload: Offload) -> list[LayerPlacement]:
-    on_arm = refusals(offload)
-    return [{"node": node["name"], "runs_on": "cpu" if node["name"] in on_arm else "accelerator"} for node in outline]
 
 
 def _with_refusal(

@@ -6,7 +6,7 @@ import numpy as np
 import onnx_ir as ir
 
 from edgeship.graph.ir.edit import Builder, add_constant, set_input
-from edgeship.graph.ir.nodes import constant, operand
+from edgeship.graph.ir.nodes import constant, operand, producer, upstream
 from edgeship.graph.ir.operators import ARITHMETIC, CLAMPS, CONVOLUTIONS, MATRIX_PRODUCTS, QDQ, SHAPE_ONLY
 from edgeship.graph.ir.qdq import activation_params, qdq_operands, sole_quantizer
 from edgeship.targets.tidl.schemes import PER_TENSOR_WEIGHTS, symmetric_ops
@@ -83,20 +83,11 @@ def keep_steps(graph: ir.Graph, on_arm: Collection[str]) -> None:
                 set_input(each, 1, smaller)
 
 
-def float_tail(graph: ir.Graph) -> list[ir.Node]:
+def float_tail(graph: ir.Graph) -> set[ir.Node]:
     """The nodes that make an output from dequantised values with no pair after them, which TIDL cannot do."""
-    tail: dict[ir.Node, None] = {}
-    for output in graph.outputs:
-        nodes: dict[ir.Node, None] = {}
-        waiting = [output] if output.dtype == ir.DataType.FLOAT else []
-        while waiting:
-            node = waiting.pop().producer()
-            if node is not None and node.op_type not in QDQ and node not in nodes:
-                nodes[node] = None
-                waiting += filter(None, node.inputs)
-        if any(node.op_type not in SHAPE_ONLY for node in nodes):
-            tail |= nodes
-    return list(tail)
+    outputs = (output for output in graph.outputs if output.dtype == ir.DataType.FLOAT)
+    tails = (upstream([output], lambda value: producer(value, *QDQ) is not None) for output in outputs)
+    return {node for tail in tails if any(node.op_type not in SHAPE_ONLY for node in tail) for node in tail}
 
 
 def _is_redundant(clip: ir.Node, quantize: ir.Node) -> bool:

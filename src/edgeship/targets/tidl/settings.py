@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any
 
 from edgeship.errors import UserError
-from edgeship.targets.base import Target
+from edgeship.targets.base import Target, check_time_limit
 from edgeship.targets.tidl import releases
 from edgeship.targets.tidl.options import FIRMWARE, validated
 from edgeship.targets.tidl.socs import Soc, soc_named
@@ -51,8 +51,7 @@ class TidlSettings(Target):
             if getattr(self, key) not in choices:
                 allowed = ", ".join(filter(None, choices))
                 raise UserError(f"target.{key} is '{getattr(self, key)}'", f"Set it to one of {allowed}.")
-        if not 0 < self.time_limit <= 7 * 86400:
-            raise UserError(f"target.time_limit is {self.time_limit}", "Give seconds, above 0 and up to a week.")
+        check_time_limit(self.time_limit)
         if not 0 < self.min_score < 1:
             raise UserError(f"target.min_score is {self.min_score}", "Give a score above 0 and below 1.")
         if self.head and self.task not in (None, "detection"):

@@ -9,8 +9,8 @@ from edgeship.graph.partition.constraints import Constraint, constant_parameters
 from edgeship.targets.tflite.writer.layers import indices, movement, pooling, resize
 from edgeship.targets.tflite.writer.lowering import LAYERS
 from edgeship.targets.tflite.writer.windows import image_windows, overhangs
+from edgeship.targets.violations import CUT
 
-CUT = "Cut the model before it with model.outputs."
 WRITABLE = frozenset(LAYERS)
 MOVING = (*movement.LOWERED_AS_RESHAPE, "Transpose", "Concat", "Split", "Slice")  # any rank, and any type of data
 COMPUTING = tuple(op for op in LAYERS if op not in (*MOVING, *QDQ))

@@ -6,8 +6,9 @@ import onnx_ir as ir
 
 from edgeship.graph.ir.nodes import attribute, clip_bounds, constant, is_weight, operand, shape, sole_reader
 from edgeship.graph.partition.constraints import Constraint
-from edgeship.targets.tidl.rules.operators import CUT, axis_from_end, long_axes, setting, variables
+from edgeship.targets.tidl.rules.operators import axis_from_end, long_axes, setting, variables
 from edgeship.targets.tidl.socs import Soc
+from edgeship.targets.violations import CUT
 
 BINARY = ("Add", "Div", "Max", "Min", "Mul", "Sub", "Sum")
 NEVER_NEGATIVE = {"Abs", "Exp", "HardSigmoid", "Relu", "Sigmoid", "Softmax", "Sqrt"}

@@ -7,8 +7,9 @@ import onnx_ir as ir
 
 from edgeship.graph.ir.nodes import attribute, constant, is_weight, operand, shape
 from edgeship.graph.partition.constraints import Constraint
-from edgeship.targets.tidl.rules.operators import CUT, axes_from_end, axis_from_end, setting
+from edgeship.targets.tidl.rules.operators import axes_from_end, axis_from_end, setting
 from edgeship.targets.tidl.socs import Soc
+from edgeship.targets.violations import CUT, stepped_slice
 
 
 def where(node: ir.Node, axes: list[int]) -> str:
@@ -33,11 +34,6 @@ def cuts_the_batch(node: ir.Node) -> str | None:
 
 def several_axes(node: ir.Node) -> str | None:
     return where(node, cut_axes(node)) if len(cut_axes(node)) > 1 else None
-
-
-def strided(node: ir.Node) -> str | None:
-    steps = constant(operand(node, 4))
-    return None if steps is None or (steps == 1).all() else f"steps {steps.tolist()}"
 
 
 def concat_above_channel(node: ir.Node) -> str | None:
@@ -136,7 +132,7 @@ def rules(soc: Soc, release: str) -> Iterator[Constraint]:
     else:
         yield Constraint(cuts, "The input has at most four axes, and batch 1", cut_outside_a_frame, CUT)
     yield Constraint(("Slice",), "It cuts one axis", several_axes, "Use one Slice an axis.")
-    yield Constraint(("Slice",), "The step is 1", strided, "Subsample with a pool.")
+    yield Constraint(("Slice",), "The step is 1", stepped_slice, "Subsample with a pool.")
     if release == "09_02":
         yield Constraint(("Concat",), "It joins channels, or flattened tensors", concat_off_channel, CUT)
     else:
@@ -152,11 +148,11 @@ def rules(soc: Soc, release: str) -> Iterator[Constraint]:
     yield setting("Pad", "mode", "constant")
     yield Constraint(("Pad",), "It adds to height and width only", odd_padding, "Use Concat or Slice.")
     yield Constraint(("Pad",), "The value is zero", not_zeros, "Pad with zeros.", documented=False)
-    yield from resizing(release)
+    yield from resizing()
     yield from indexing(release)
 
 
-def resizing(release: str) -> Iterator[Constraint]:
+def resizing() -> Iterator[Constraint]:
     resize = ("Resize",)
     yield Constraint(resize, "Height and width grow by the same power of two", odd_factor, "Upsample by 2, 4 or 8.")
     yield Constraint(

@@ -8,6 +8,7 @@ import onnx_ir as ir
 from edgeship.graph.ir.nodes import attribute, constant, is_weight, operand, shape
 from edgeship.graph.partition.constraints import Constraint, constant_parameters
 from edgeship.targets.tidl.socs import Soc
+from edgeship.targets.violations import CUT
 
 # Gelu and LayerNormalization stand for the spelt-out patterns that every release fuses.
 ADDED_IN = {
@@ -21,7 +22,6 @@ ADDED_IN = {
     "11_00": "Acos Atan Cos Cosh DeformConv InstanceNormalization Neg Sinh SpaceToDepth Tan Unsqueeze",
     "11_02": "ArgMin Erf Expand Min ReduceMean ReduceSum",
 }
-CUT = "Cut the model before it with model.outputs."
 
 
 def operators(soc: Soc, release: str) -> frozenset[str]:

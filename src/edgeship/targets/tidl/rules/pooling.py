@@ -8,9 +8,10 @@ from edgeship.graph.ir.nodes import attribute, shape
 from edgeship.graph.ir.windows import windows
 from edgeship.graph.partition.constraints import Constraint
 from edgeship.targets.tidl.rules.convolution import not_planar
-from edgeship.targets.tidl.rules.operators import CUT, axes_from_end, axis_from_end, setting
+from edgeship.targets.tidl.rules.operators import axes_from_end, axis_from_end, setting
 from edgeship.targets.tidl.rules.window import window
 from edgeship.targets.tidl.socs import Soc
+from edgeship.targets.violations import CUT
 
 SUBSAMPLING = [(1, 1), (2, 2), (2, 1), (1, 2), (3, 1), (1, 3)]
 LINES = [(1, 2), (2, 1), (1, 3), (3, 1)]
