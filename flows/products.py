@@ -12,12 +12,12 @@ from edgeship.pipeline import keeping
 from edgeship.pipeline.config import Config
 from edgeship.pipeline.folder import check_usable, clear_results, finished_summary
 from edgeship.pipeline.layers import group_of
-from edgeship.pipeline.outcome import blank_summary, command, mark_failed
+from edgeship.pipeline.outcome import blank_summary, command
 from edgeship.pipeline.product import NAME, Product, declared_builds
 from edgeship.pipeline.run import Run
 from edgeship.pipeline.store import Store
 from edgeship.report import pages, sweep
-from edgeship.results.summary import ProductBuild, Status, Summary
+from edgeship.results.summary import ProductBuild, Status, Summary, mark_failed
 from edgeship.stages.order import Verb, new_run
 
 PROVEN: tuple[Status, ...] = ("failed", "checked", "prepared", "compiled", "deployed")  # the least first

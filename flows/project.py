@@ -17,7 +17,7 @@ from edgeship.pipeline.overrides import compose_without_code
 from edgeship.pipeline.product import Product, runs_of
 from edgeship.pipeline.run import Run
 from edgeship.pipeline.store import Store
-from edgeship.report import sweep
+from edgeship.report import ranking
 from edgeship.results.api import CheckResult, RunResult, SweepResult
 from edgeship.results.device import Deployment
 from edgeship.results.model import IMPORT
@@ -142,4 +142,4 @@ def _run_point(
         summary = results.leave_refused_point(results.point_out(shared, number), error, overrides)
     if announce:
         announce(number, summary)
-    return sweep.merit(summary, **vars(shared.sweep))
+    return ranking.merit(summary, **vars(shared.sweep))

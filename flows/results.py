@@ -21,13 +21,13 @@ from edgeship.pipeline.folder import (
     write_results,
 )
 from edgeship.pipeline.layers import saved_overrides
-from edgeship.pipeline.outcome import CONFIG, blank_summary, command, mark_failed, result_files, summarise
+from edgeship.pipeline.outcome import CONFIG, blank_summary, command, result_files, summarise
 from edgeship.pipeline.product import Product, runs_of
 from edgeship.pipeline.run import Run, explained
 from edgeship.pipeline.store import Store
-from edgeship.report import markdown, pages, sweep, wording
+from edgeship.report import markdown, pages, ranking, sweep, wording
 from edgeship.report.terminal import printable
-from edgeship.results.summary import SUMMARY, Summary, SweepSummary
+from edgeship.results.summary import SUMMARY, Summary, SweepSummary, mark_failed
 from edgeship.stages import demo
 
 log = logging.getLogger(__name__)
@@ -106,7 +106,7 @@ def end_sweep(config: Config) -> SweepSummary:
     """One table of the points that ran, whichever process ran them."""
     with locked(out := Path(config.out)):
         points = points_in(out)
-        table = sweep.compare(points, **vars(config.sweep))
+        table = ranking.compare(points, **vars(config.sweep))
         keeping.set_aside(out, table, {})
         files: Files = {TABLE: sweep.as_csv(table), REPORT: pages.sweep_page(table, points, config.report.private)}
         write_results(out, table, files | {MARKDOWN: markdown.sweep_markdown(table).encode()})

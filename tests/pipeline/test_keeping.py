@@ -10,7 +10,8 @@ from hypothesis import strategies as st
 from edgeship.errors import UserError
 from edgeship.flows.results import leave_files
 from edgeship.pipeline.folder import our_summary, place
-from edgeship.pipeline.outcome import blank_summary, mark_failed
+from edgeship.pipeline.outcome import blank_summary
+from edgeship.results.summary import mark_failed
 from pipeline.test_prefect import server, serving, trigger  # noqa: F401  (server is a fixture)
 from support.project import contents, small_model
 

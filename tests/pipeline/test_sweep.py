@@ -10,7 +10,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from edgeship.pipeline.outcome import blank_summary
-from edgeship.report import markdown, sweep
+from edgeship.report import markdown, ranking, sweep
 from support.project import GRID, GRID_BODIES, contents, small_model
 
 JOBLIB = pytest.param(["hydra/launcher=joblib", "hydra.launcher.n_jobs=2"], id="joblib")
@@ -91,7 +91,7 @@ def summary(sqnr, size, latency, *, passed=True, emulated=False, command="edgesh
 
 @given(st.lists(st.tuples(*[st.integers(1, 4)] * 3), min_size=1, max_size=8), st.integers(1, 4))
 def test_the_best_point_is_on_the_front_and_within_the_limits(figures, limit):
-    table = sweep.compare({str(n): summary(*each) for n, each in enumerate(figures)}, None, max_size_mb=limit)
+    table = ranking.compare({str(n): summary(*each) for n, each in enumerate(figures)}, None, max_size_mb=limit)
     for point, (sqnr, size, latency) in zip(table["points"], figures):
         better = [
             f for f in figures if f[0] >= sqnr and f[1] <= size and f[2] <= latency and f != (sqnr, size, latency)
@@ -107,21 +107,26 @@ def test_the_best_point_is_on_the_front_and_within_the_limits(figures, limit):
 def test_no_missed_gate_emulated_time_or_unrun_float_build_wins():
     points = {"0": summary(30, 1, 1, passed=False), "1": summary(20, 1, 1, emulated=True), "2": summary(10, 1, 1)}
     points["3"] = summary(100, 1, 1) | {"status": "prepared", "evaluation": None}
-    assert sweep.compare(points, None, max_latency_ms=5)["best"] == "2"
-    assert [sweep.merit(point, None, max_latency_ms=5) > 0 for point in points.values()] == [False, False, True, False]
+    assert ranking.compare(points, None, max_latency_ms=5)["best"] == "2"
+    assert [ranking.merit(point, None, max_latency_ms=5) > 0 for point in points.values()] == [
+        False,
+        False,
+        True,
+        False,
+    ]
 
 
 def test_two_files_of_one_name_are_not_ranked_against_each_other():
     points = {str(n): summary(10 * n, 1, 1) | {"model": "net", "hashes": {"model": sha}} for n, sha in enumerate("aab")}
-    table = sweep.compare(points, None)
+    table = ranking.compare(points, None)
     assert table["best"] is None and table["best_by_model"] == {"net@a": "1", "net@b": "2"}
     assert [point["pareto"] for point in table["points"]] == [False, True, True]
 
 
 def test_a_strict_sweep_fails_if_any_point_does():
     points = {"0": summary(30, 1, 1), "1": summary(1, 1, 1) | {"status": "failed", "error": "a|<b>\n# c"}}
-    assert sweep.compare(points, None)["status"] == "swept"
-    table = sweep.compare(points, None, strict=True)
+    assert ranking.compare(points, None)["status"] == "swept"
+    table = ranking.compare(points, None, strict=True)
     assert table["status"] == "failed" and "- 1: a\\|\\<b\\>\\\\n\\# c" in markdown.sweep_markdown(table)
 
 
@@ -133,18 +138,18 @@ def test_estimates_have_columns_limits_and_a_front_of_their_own():
     points = dict(
         zip("0123", [estimated(30, 9, 400), estimated(20, 4, 400), estimated(10, 5, 99), estimated(9, 5, 400)])
     )
-    table = sweep.compare(points, None, max_estimated_ms=5)
+    table = ranking.compare(points, None, max_estimated_ms=5)
     assert [point["pareto"] for point in table["points"]] == [True, True, True, False] and table["best"] == "1"
-    assert sweep.compare(points, None, max_estimated_sram_kb=100)["best"] == "2"
-    assert sweep.compare(points, "estimated_cycles")["best"] == "1"
-    assert sweep.compare(points, None, max_latency_ms=100)["best"] is None  # an estimate is no measurement
+    assert ranking.compare(points, None, max_estimated_sram_kb=100)["best"] == "2"
+    assert ranking.compare(points, "estimated_cycles")["best"] == "1"
+    assert ranking.compare(points, None, max_latency_ms=100)["best"] is None  # an estimate is no measurement
     assert "estimated_ms" in sweep.cells(table)[0] and b"estimated_sram_kb" in sweep.as_csv(table)
-    assert b"estimated" not in sweep.as_csv(sweep.compare({"0": summary(1, 1, 1)}, None))
+    assert b"estimated" not in sweep.as_csv(ranking.compare({"0": summary(1, 1, 1)}, None))
 
 
 def test_settings_stay_text_in_a_spreadsheet():
     points = {"0": summary(-3, 1, 1, command="edgeship run +a=1"), "1": summary(1, 1, 1)}
-    first = next(csv.DictReader(sweep.as_csv(sweep.compare(points, None)).decode().splitlines()))
+    first = next(csv.DictReader(sweep.as_csv(ranking.compare(points, None)).decode().splitlines()))
     assert (first["settings"], first["sqnr_db"]) == ("'+a=1", "-3")
 
 
@@ -152,7 +157,7 @@ def test_points_are_ranked_by_labels_or_else_by_the_gates_margin():
     points = {"0": summary(30, 1, 1), "1": summary(20, 1, 1)}
     for point, margin in zip(points.values(), (1, 9)):
         point["evaluation"]["margin_db"] = margin
-    assert sweep.compare(points, None)["best"] == "1" and sweep.merit(points["1"], None) == 9
+    assert ranking.compare(points, None)["best"] == "1" and ranking.merit(points["1"], None) == 9
     for point, found in zip(points.values(), (0.4, 0.3)):
         point["evaluation"]["metrics"]["map"] = found
-    assert sweep.compare(points, None)["best"] == "0"
+    assert ranking.compare(points, None)["best"] == "0"

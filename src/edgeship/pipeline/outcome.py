@@ -4,7 +4,6 @@ import json
 import shlex
 from dataclasses import asdict
 
-from edgeship.errors import UserError
 from edgeship.pipeline.folder import Files, Stored
 from edgeship.pipeline.run import Run
 from edgeship.pipeline.store import Entry, digest
@@ -14,7 +13,7 @@ from edgeship.results.finished import as_shipped
 from edgeship.results.frames import FRAMES
 from edgeship.results.model import IMPORT
 from edgeship.results.quantization import QUANTIZATION
-from edgeship.results.summary import Summary
+from edgeship.results.summary import Summary, mark_failed
 from edgeship.results.task import TASK
 
 CONFIG = "resolved.json"
@@ -121,10 +120,6 @@ def blank_summary(command: str, *, trial: bool) -> Summary:
         hashes={},
         labels=[],
     )
-
-
-def mark_failed(summary: Summary, error: UserError) -> None:
-    summary.update({"status": "failed", "error": str(error), "cause": error.cause, "remedy": error.remedy})
 
 
 def command(overrides: list[str], verb: str = "run") -> str:

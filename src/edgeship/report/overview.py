@@ -47,10 +47,7 @@ def caveats(summary: Summary, record: EvaluationRecord | None) -> list[str]:
 
 def shared_caveats(summaries: Mapping[str, Summary]) -> list[str]:
     """Those of several builds, each once, after the names of the builds that have it unless all do."""
-    having: dict[str, list[str]] = {}
-    for name, summary in summaries.items():
-        for sentence in caveats(summary, None):
-            having.setdefault(sentence, []).append(name)
+    having = wording.names_by_text((name, text) for name, each in summaries.items() for text in caveats(each, None))
     return [text if len(names) == len(summaries) else f"{', '.join(names)}: {text}" for text, names in having.items()]
 
 
@@ -139,7 +136,7 @@ def _about_accuracy(summary: Summary) -> Iterator[str]:
     if not evaluation["gate"]:
         yield "The accuracy gate was switched off (evaluate.gate=false)."
     if not _labelled(evaluation):
-        yield ("Without labels it is only compared with float, so wrong preprocessing would not show.")
+        yield "Without labels it is only compared with float, so wrong preprocessing would not show."
     if evaluation.get("task") == "regression":
         yield "The outputs were judged as plain numbers. If they are classes, boxes or masks, say so with task=."
     frames = evaluation["frames"]

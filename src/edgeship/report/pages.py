@@ -58,7 +58,7 @@ def sweep_page(table: SweepSummary, summaries: Mapping[str, Summary], private: b
 
 def product_page(table: Summary, summaries: list[Summary], private: bool = False, place: str = "") -> bytes:
     """`summaries` holds the builds' own, in their order."""
-    names = (f"{build['board']}/{build['model']}" for build in table["builds"])
+    names = map(product.build_name, table["builds"])
     caveats, verdict = overview.shared_caveats(dict(zip(names, summaries))), product.product_verdict(table)
     return _render("product.html", summary=table, verdict=verdict, caveats=caveats, private=private, place=place)
 

@@ -12,12 +12,11 @@ def build_cells(table: Summary) -> list[list[str]]:
 
 
 def failures(table: Summary) -> list[str]:
-    """Each distinct error, after the builds that it stopped."""
-    stopped: dict[str, list[str]] = {}
-    for build in table["builds"]:
-        if error := build["figures"]["error"]:
-            stopped.setdefault(error, []).append(f"{build['board']}/{build['model']}")
-    return [f"{', '.join(names)}: {error}" for error, names in stopped.items()]
+    return wording.failures((build_name(build), build["figures"]["error"]) for build in table["builds"])
+
+
+def build_name(build: ProductBuild) -> str:
+    return f"{build['board']}/{build['model']}"
 
 
 def product_verdict(table: Summary) -> str:

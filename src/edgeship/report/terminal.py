@@ -4,7 +4,7 @@ import re
 from collections.abc import Sequence
 
 from edgeship.report import product, sweep
-from edgeship.report.wording import count, facts, kept, verdict
+from edgeship.report.wording import count, facts, failures, kept, verdict
 from edgeship.results.model import ImportRecord
 from edgeship.results.summary import Summary, SweepSummary
 
@@ -87,11 +87,7 @@ def import_text(record: ImportRecord) -> str:
 def sweep_text(table: SweepSummary) -> str:
     """The lines that close a sweep. The last are the commands for each model's best point."""
     header, *rows = sweep.cells(table)
-    failed: dict[str, list[str]] = {}
-    for point in table["points"]:
-        if point["error"]:
-            failed.setdefault(point["error"], []).append(point["point"])
-    failures = [f"{', '.join(numbers)}: {error}" for error, numbers in failed.items()]
+    errors = failures((point["point"], point["error"]) for point in table["points"])
     commands = [point["command"] for point in table["points"] if sweep.is_best(point, table)]
-    closing = [*failures, *kept(table), table["verdict"], *commands]
+    closing = [*errors, *kept(table), table["verdict"], *commands]
     return "\n" + columns([header, *rows]) + "\n\n" + printable("\n".join(closing))

@@ -1,6 +1,6 @@
 """A run's verdict, next step and key figures, in the words that the terminal and the page share."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Literal
 
 from edgeship.results.bundle import Estimate
@@ -187,6 +187,20 @@ def measures(metrics: Metrics) -> str:
 
 def count(number: int, noun: str) -> str:
     return f"{number:,} {noun}" if number == 1 else f"{number:,} {noun}s"
+
+
+def names_by_text(pairs: Iterable[tuple[str, str | None]]) -> dict[str, list[str]]:
+    """From pairs of a name and a text, so that each distinct text is said once. An empty one is left out."""
+    names: dict[str, list[str]] = {}
+    for name, text in pairs:
+        if text:
+            names.setdefault(text, []).append(name)
+    return names
+
+
+def failures(errors: Iterable[tuple[str, str | None]]) -> list[str]:
+    """Each distinct error, after the names of those that it stopped."""
+    return [f"{', '.join(names)}: {error}" for error, names in names_by_text(errors).items()]
 
 
 def capitalised(title: str) -> str:

@@ -2,6 +2,7 @@
 
 from typing import Literal, NotRequired, TypedDict
 
+from edgeship.errors import UserError
 from edgeship.results.bundle import Estimate
 from edgeship.results.device import Deployment
 from edgeship.results.evaluation import EvaluationSummary, Metrics
@@ -131,3 +132,7 @@ class SweepSummary(FailureFields, FolderFields):
 
 AnySummary = Summary | SweepSummary
 SUMMARY = RecordFile[AnySummary]("summary.json")
+
+
+def mark_failed(summary: AnySummary, error: UserError) -> None:
+    summary.update({"status": "failed", "error": str(error), "cause": error.cause, "remedy": error.remedy})
