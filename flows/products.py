@@ -6,6 +6,7 @@ from functools import partial
 from pathlib import Path
 from typing import cast
 
+from edgeship.devices.settings import LOCAL_ROOT
 from edgeship.errors import UserError
 from edgeship.flows import results
 from edgeship.pipeline import keeping
@@ -21,7 +22,6 @@ from edgeship.results.summary import ProductBuild, Status, Summary, mark_failed
 from edgeship.stages.order import Verb, new_run
 
 PROVEN: tuple[Status, ...] = ("failed", "checked", "prepared", "compiled", "deployed")  # the least first
-LOCAL_BOARDS = "data/device"
 Compose = Callable[[list[str]], Config]  # takes what the product's file sets for one build
 
 
@@ -40,7 +40,7 @@ def plan(shared: Config, overrides: list[str], project: Path, compose: Compose, 
         config.model.name = build.model
         config.out = str(Path(shared.out, build.board, build.model))
         if config.device.kind in ("auto", "local") and config.device.root is None:
-            config.device = replace(config.device, root=f"{LOCAL_BOARDS}/{build.board}")
+            config.device = replace(config.device, root=f"{LOCAL_ROOT}/{build.board}")
         runs.append(replace(new_run(config, overrides, trial=trial, verb=verb), board=build.board))
     _refuse_shared_devices(runs)
     return Product(shared, overrides, runs, trial)

@@ -8,13 +8,13 @@ from typing import TYPE_CHECKING
 from edgeship.frontends.onnx.sources import LIBRARIES, MODEL, is_tflite, model_sources
 from edgeship.frontends.tflite.extra import INTERPRETER
 from edgeship.pipeline.stage import Job, Needs, Stage
-from edgeship.results.model import INTERFACE, SOURCE
+from edgeship.results.model import CLASS_NAME_KEYS, INTERFACE, SOURCE
 
 if TYPE_CHECKING:
     from edgeship.pipeline.config import Config
 
 # Other metadata, such as a date, would make the frames again after each retraining.
-DESCRIBING = ("names", "labels", "classes", "class_names", "id2label", "task")
+DESCRIBING = (*CLASS_NAME_KEYS, "task")
 
 
 def needs(config: Config) -> Needs:

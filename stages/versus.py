@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from edgeship.devices import identity
+from edgeship.devices.agent.releases.manifest import reference_path
 from edgeship.devices.bundle import BundleFolder
 from edgeship.devices.rollout import RunsLive
 from edgeship.errors import UserError
@@ -124,7 +125,7 @@ def _on_made_up(challenger: Challenger, old: Answers, new: Answers) -> Differenc
     from edgeship.frames.stand_ins import made_up
 
     ports = challenger.manifest["inputs"]
-    stacks = [np.load(challenger.bundle / f"reference/input_{position}.npy") for position in range(len(ports))]
+    stacks = [np.load(challenger.bundle / reference_path("input", position)) for position in range(len(ports))]
     references = [{port["name"]: values for port, values in zip(ports, frame)} for frame in zip(*stacks)]
 
     def feeds() -> Iterator[Feed]:

@@ -33,6 +33,11 @@ def link_or_copy(source: Path | str, destination: Path | str) -> None:
         shutil.copyfile(source, destination)
 
 
+def cache_folder() -> Path:
+    """For what all of a user's projects share, and what may be lost at any time."""
+    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "edgeship"
+
+
 def read_json(path: Path) -> Any:
     return json.loads(path.read_bytes())
 

@@ -1,11 +1,10 @@
 """timm's pretrained ResNet-18, assembled as ONNX from its published weights, without PyTorch."""
 
-import os
 from pathlib import Path
 from typing import Any
 
 from edgeship.errors import UserError
-from edgeship.files import sha256
+from edgeship.files import cache_folder, sha256
 
 REPOSITORY = "timm/resnet18.a1_in1k"
 WEIGHTS_SHA256 = "80c49dee3da4822c009c5a7fe591e9223c5a2cfcf95a4067ca4dfb5a7b89c612"
@@ -14,8 +13,7 @@ OWN_MODEL = "To use a local model instead: edgeship run model.path=model.onnx fr
 
 def download() -> Path:
     """The model file, fetched and assembled on first use and then kept for all of this user's projects."""
-    cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "edgeship"
-    path = cache / f"demo-{sha256(Path(__file__))[:12]}" / "resnet18.onnx"
+    path = cache_folder() / f"demo-{sha256(Path(__file__))[:12]}" / "resnet18.onnx"
     if not path.exists():
         from filelock import FileLock
 

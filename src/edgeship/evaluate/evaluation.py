@@ -13,9 +13,10 @@ from edgeship.evaluate.diagnosis import layers as layer_errors
 from edgeship.evaluate.diagnosis.causes import MoreEffort, clipped_share, diagnose
 from edgeship.evaluate.diagnosis.samples import ScatterSample, WorstCases, four_digits, report_sample
 from edgeship.evaluate.gate import Comparison, Judged, TaskReading, Verdict, judge
+from edgeship.evaluate.members import members
 from edgeship.evaluate.own import Metric, own_task
 from edgeship.evaluate.settings import EvaluateSettings
-from edgeship.frames.closed_loop import closed_loop, steps
+from edgeship.frames.closed_loop import Model, closed_loop, steps
 from edgeship.frames.frameset import Feed, FrameSet
 from edgeship.graph import runtime
 from edgeship.progress import track
@@ -28,9 +29,7 @@ from edgeship.results.evaluation import (
     OutputRecord,
 )
 from edgeship.results.task import TaskRecord
-from edgeship.tasks.base import Label
 from edgeship.tasks.evidence import RISK
-from edgeship.tasks.settling import frames_in
 
 LAYER_FRAMES = 4
 LAYER_STRIDE = 16  # steps between those of a stream, whose first steps have next to no state
@@ -40,7 +39,6 @@ FLOAT_ROUNDING_DB = 80.0  # two runtimes that both compute in float32 agree bett
 # A slow run may stop after so many feeds. Each look is a chance to be wrong, so it is paid for out of RISK.
 LOOKS = (32, 64, 128, 256, 512)
 RISK_OF_A_LOOK = RISK / 25
-Model = Callable[[Iterable[Feed]], Iterator[Feed]]
 
 log = logging.getLogger(__name__)
 
@@ -77,10 +75,9 @@ def evaluate(subject: Subject, heldout: FrameSet, settings: EvaluateSettings, ou
     risk = RISK - len(looks) * RISK_OF_A_LOOK
     with closing(_outputs(subject, heldout, order)) as outputs:
         for done, (position, expected, actual) in enumerate(track(outputs, "Evaluating", len(order)), 1):
-            for index, wanted, got in _members(heldout, position, expected, actual):
+            for index, wanted, got, label in members(heldout, position, expected, actual):
                 if not comparison.groups:
                     _check_class_names(subject, comparison.readings, wanted)
-                label = _label(heldout, index)
                 badness, reading = comparison.add(wanted, got, label, heldout.groups[index])
                 worst.add(badness, index, reading, wanted, got)
                 scatter.add(comparison.errors, wanted, got)
@@ -155,11 +152,6 @@ def _few(subject: Subject, heldout: FrameSet) -> list[Feed]:
     return [feed for feed, _ in islice(played, 0, LAYER_FRAMES * LAYER_STRIDE, LAYER_STRIDE)]
 
 
-def _label(frames: FrameSet, index: int) -> Label | None:
-    truth = frames.truth(index)
-    return None if truth is None else Label(truth, frames.geometry(index), frames.category_ids)
-
-
 def _check_class_names(subject: Subject, readings: list[TaskReading], outputs: Feed) -> None:
     counts = [count for reading in readings if (count := reading.task.class_count(outputs))]
     if counts and len(subject.class_names(None)) not in counts:
@@ -205,12 +197,6 @@ def _model(path: Path, optimise: bool) -> Model:
         return (runtime.run(session, feed) for feed in frames)
 
     return run
-
-
-def _members(frames: FrameSet, position: int, expected: Feed, actual: Feed) -> Iterator[tuple[int, Feed, Feed]]:
-    """Each frame of a batch, without the repeats that fill the last one."""
-    indices = range(position * frames.batch, len(frames.samples))
-    return zip(indices, frames_in(expected, frames.batch), frames_in(actual, frames.batch))
 
 
 def _runtime_adds_error(

@@ -6,6 +6,7 @@ import numpy as np
 
 from edgeship.evaluate.checks import verdict_of
 from edgeship.evaluate.gate import Comparison, Verdict
+from edgeship.evaluate.members import members
 from edgeship.evaluate.settings import Thresholds
 from edgeship.frames.closed_loop import without_state
 from edgeship.frames.frameset import Feed, FrameSet
@@ -13,8 +14,6 @@ from edgeship.results.bundle import Manifest
 from edgeship.results.device import HeldModel
 from edgeship.results.difference import Difference
 from edgeship.results.task import TaskRecord
-from edgeship.tasks.base import Label
-from edgeship.tasks.settling import frames_in
 
 LEAST_RELATION = 0.3
 MOST_FEEDS = 256
@@ -68,10 +67,7 @@ def compare(
     relations: dict[str, Relation] = {}
     before, after = (model(frames[position] for position in chosen) for model in (old, new))
     for position, (was, now) in zip(chosen, _related(before, after, frames.state, relations), strict=True):
-        indices = range(position * frames.batch, len(frames.samples))
-        for index, one_was, one_now in zip(indices, frames_in(was, frames.batch), frames_in(now, frames.batch)):
-            truth = frames.truth(index)
-            label = Label(truth, frames.geometry(index), frames.category_ids) if truth else None
+        for index, one_was, one_now, label in members(frames, position, was, now):
             comparison.add(one_was, one_now, label, frames.groups[index])
     return _judged(comparison.verdict(), _varying(relations))
 

@@ -11,8 +11,8 @@ from pathlib import Path
 from edgeship.errors import UserError
 from edgeship.frames.text import read_yaml, text_lines
 from edgeship.results.frames import CLASSES, FORMAT
+from edgeship.results.model import CLASS_NAME_KEYS
 
-METADATA_KEYS = ("names", "class_names", "classes", "labels", "id2label")
 MAX_CLASSES = 1_000_000
 GIVE_NAMES = (
     "Set evaluate.class_names to a file with a line for each of the model's classes, in its order. "
@@ -58,7 +58,7 @@ def model_classes(file: Path | None, metadata: Mapping[str, str]) -> Classes:
     """The names in the model's own order: those of evaluate.class_names, or else of its metadata."""
     if file is not None:
         return Classes(names_in(file), "evaluate.class_names")
-    for key in METADATA_KEYS:
+    for key in CLASS_NAME_KEYS:
         try:
             names = _by_index(ast.literal_eval(metadata.get(key, "")))
         except (ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
@@ -76,7 +76,7 @@ def names_in(file: Path) -> list[str]:
         raise UserError(f"{file} names no classes", "Write one name on each line.")
     data = read_yaml(file)
     if isinstance(data, dict):
-        data = next((data[key] for key in METADATA_KEYS if key in data), data)
+        data = next((data[key] for key in CLASS_NAME_KEYS if key in data), data)
     if names := _by_index(data):
         return names
     raise UserError(f"{file} names no classes", "Give it `names`: a list, or a mapping from each index to its name.")

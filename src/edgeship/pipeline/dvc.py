@@ -31,11 +31,15 @@ def root_of(folder: Path) -> Path | None:
     return next((parent for parent in (folder, *folder.parents) if (parent / ".dvc" / "config").exists()), None)
 
 
+def git_root_of(folder: Path) -> Path | None:
+    return next((parent for parent in (folder, *folder.parents) if (parent / ".git").exists()), None)
+
+
 def initialise(project: Path) -> None:
     """Make `project` a DVC project unless it is in one. DVC's experiments need git, so that comes first."""
     if root_of(project):
         return
-    git_root = next((parent for parent in (project, *project.parents) if (parent / ".git").exists()), None)
+    git_root = git_root_of(project)
     if git_root is None and shutil.which("git"):
         subprocess.run(["git", "init", "--quiet"], cwd=project, check=True)
         git_root = project

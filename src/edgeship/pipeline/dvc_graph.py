@@ -11,6 +11,7 @@ from typing import Any
 
 from edgeship.errors import UserError
 from edgeship.pipeline.config import Config, marked
+from edgeship.pipeline.dvc import git_root_of
 from edgeship.pipeline.layers import PARAMS, read_yaml
 from edgeship.pipeline.project_files import write_yaml
 from edgeship.pipeline.stage import Stage
@@ -215,6 +216,6 @@ def _covering(sources: Iterable[Path], named: list[Path], config: Config, projec
 
 def _spelt(paths: Iterable[Path], project: Path) -> list[str]:
     """As dvc.yaml has them: relative where they lie in the repository, and with nothing for DVC to interpolate."""
-    root = next((folder for folder in (project, *project.parents) if (folder / ".git").exists()), project)
+    root = git_root_of(project) or project
     names = {os.path.relpath(path, project) if path.is_relative_to(root) else str(path) for path in paths}
     return sorted(name.replace("${", r"\${") for name in names)

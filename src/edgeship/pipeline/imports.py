@@ -12,7 +12,7 @@ from contextlib import suppress
 from functools import cache
 from pathlib import Path
 
-from edgeship.files import read_json, write_json
+from edgeship.files import cache_folder, read_json, write_json
 
 MOST_REMEMBERED = 2000  # files; beyond it the oldest are forgotten
 
@@ -75,6 +75,5 @@ def _remembered() -> dict[str, list[str]]:
 
 def _cache_file() -> Path:
     """Its name changes with this file and with Python's grammar, since either could change the answers."""
-    home = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
     parser = hashlib.sha256(Path(__file__).read_bytes()).hexdigest()[:8]
-    return home / "edgeship" / f"imports-{sys.implementation.cache_tag}-{parser}.json"
+    return cache_folder() / f"imports-{sys.implementation.cache_tag}-{parser}.json"

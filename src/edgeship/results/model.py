@@ -4,6 +4,8 @@ from typing import Literal, NotRequired, TypedDict
 
 from edgeship.results.record import RecordFile
 
+CLASS_NAME_KEYS = ("names", "class_names", "classes", "labels", "id2label")  # in metadata, the likeliest first
+
 
 class Port(TypedDict):
     """One input or output of a model."""

@@ -49,6 +49,10 @@ class TaskSettings:
         if not 0 <= (self.grid_offset or 0) <= 1:
             raise UserError(f"task.grid_offset is {self.grid_offset}", "Set it to a share of a cell, such as 0.5.")
 
+    @property
+    def says_detector(self) -> bool:
+        return self.name == "detection" or self.format is not None
+
 
 @dataclass
 class Limits:

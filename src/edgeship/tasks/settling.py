@@ -93,8 +93,7 @@ def _weighs_values(value: ir.Value) -> bool:
 
 def _detector(samples: list[Feed], model: ir.Model | None, settings: TaskSettings, kinds: dict[str, str]) -> list[Head]:
     """Outputs whose meaning is stated one by one are no detector's, unless that is stated too."""
-    stated = settings.name == "detection" or settings.format is not None
-    if model is None or not (stated or (settings.name == "auto" and not kinds)):
+    if model is None or not (settings.says_detector or (settings.name == "auto" and not kinds)):
         return []
     head = recognise(model, samples, settings)
     return [head] if head else []

@@ -38,7 +38,7 @@ EXPECTED = {
 
 def recognise(model: ir.Model, samples: Sequence[Feed], settings: TaskSettings) -> Head | None:
     """`samples` are the float model's outputs for a few frames. Raises UserError if a stated detector does not fit."""
-    stated = settings.name == "detection" or settings.format is not None
+    stated = settings.says_detector
     pictures = [shape(value) for value in model.graph.inputs if len(shape(value)) == 4]
     if not pictures:
         if stated:
