@@ -46,6 +46,22 @@ def test_the_apps_are_given_a_task_that_they_have_or_the_user_is_told(tmp_path, 
 
 
 @pytest.mark.parametrize(
+    ("answers", "names", "told"),
+    [
+        (apps.AppAnswers("classification", classes=2), ["cat", "dog"], 0),
+        (apps.AppAnswers("detection", classes=2), [], {0: 0, 1: 1}),
+        (apps.AppAnswers("detection", classes=2, first_label=1), ["cat", "dog"], {1: 0, 2: 1}),
+        (apps.AppAnswers("detection", classes=2, first_label=1), ["nothing", "cat", "dog"], {0: 0, 1: 1, 2: 2}),
+        (apps.AppAnswers("detection"), ["cat", "dog"], {label: label for label in range(1000)}),
+    ],
+)
+def test_a_detector_has_a_table_of_every_label_that_it_may_give(tmp_path, answers, names, told):
+    graph = graphs.imported(graphs.write(tmp_path, "(float[1,5] x) => (float[1,5] y)", "y = Relu(x)")).model.graph
+    package.write(tmp_path, graph, None, "am68a", answers, names)
+    assert yaml.safe_load((tmp_path / "param.yaml").read_text())["metric"]["label_offset_pred"] == told
+
+
+@pytest.mark.parametrize(
     ("task_type", "resize", "channels", "cannot"),
     [
         ("classification", "crop", 3, None),

@@ -158,7 +158,8 @@ def test_the_apps_are_told_the_columns_and_the_first_label(tmp_path, family, ord
     work = head_job(tmp_path, family, target := Tidl("am68a", head=True), **FAMILIES[family])
     target.build(work)
     told = yaml.safe_load((work.bundle / "param.yaml").read_text())
-    assert (told["task_type"], told["metric"]["label_offset_pred"]) == ("detection", offset)
+    assert told["task_type"] == "detection"
+    assert told["metric"]["label_offset_pred"] == {index - offset: index for index in range(detectors.CLASSES)}
     assert told["postprocess"]["formatter"]["src_indices"] == order
     assert told["postprocess"]["normalized_detections"] == (offset == -1)
     assert len(yaml.safe_load((work.bundle / "dataset.yaml").read_text())["categories"]) == detectors.CLASSES

@@ -12,6 +12,7 @@ from edgeship.results.frames import InputPreprocessing
 from edgeship.targets.tidl.apps import AppAnswers
 
 MODEL = "model/model.onnx"
+MOST_LABELS = 1000  # that TI's OpenVX apps have room for
 
 
 def write(
@@ -39,19 +40,28 @@ def write(
         "output_details": list(map(_details, graph.outputs)),
     }
     class_names = class_names or [f"class {index}" for index in range(answers.classes)]
-    names_the_background = len(class_names) > answers.classes
-    metric = {"label_offset_pred": 0 if names_the_background else -answers.first_label}
     parameters = {
         "task_type": answers.task_type,
         "preprocess": preprocess,
         "session": session,
         "postprocess": answers.postprocess,
-        "metric": metric,
+        "metric": {"label_offset_pred": _label_offset(answers, class_names)},
     }
     categories = [{"id": index, "name": name} for index, name in enumerate(class_names)]
     dataset = {"info": {"description": "The model's classes, in the order of its output"}, "categories": categories}
     for name, content in (("param.yaml", parameters), ("dataset.yaml", dataset)):
         (bundle / name).write_bytes(yaml.safe_dump(content, sort_keys=False, default_flow_style=None).encode())
+
+
+def _label_offset(answers: AppAnswers, class_names: list[str]) -> int | dict[int, int]:
+    """What leads from a label of the model to its id in dataset.yaml."""
+    names_the_background = len(class_names) > answers.classes
+    first_named = 0 if names_the_background else answers.first_label
+    if answers.task_type != "detection":
+        return -first_named
+    # For a detector, TI's OpenVX apps read unset memory unless this is a table, and the Python app needs every label.
+    end = answers.first_label + answers.classes if answers.classes else MOST_LABELS
+    return {label: label - first_named for label in range(first_named, end)}
 
 
 def _preprocess(sizes: tuple[int, ...], recipe: InputPreprocessing | None) -> dict[str, Any]:
