@@ -74,7 +74,7 @@ def run(job: Job) -> None:
     from edgeship.frames.classes import model_classes
     from edgeship.frames.inputs import model_inputs
     from edgeship.frames.labels.labelled import Labelled, labelled, unlabelled
-    from edgeship.frames.sequence import require_known_state, split_sequence, without_recorded_state
+    from edgeship.frames.sequence import offering_state, require_known_state, split_sequence, without_recorded_state
     from edgeship.frames.split import split
 
     config = job.config
@@ -97,10 +97,11 @@ def run(job: Job) -> None:
     else:
         judged = labelled(entries, label_source, classes, interface)
     separate = sets["frames"].entries if "heldout" in sets else None
-    if state:
-        split_sequence(judged, separate, inputs, state, config.frames, job.out)
-    else:
-        split(judged, separate, inputs, config.frames, job.out)
+    with offering_state(interface):
+        if state:
+            split_sequence(judged, separate, inputs, state, config.frames, job.out)
+        else:
+            split(judged, separate, inputs, config.frames, job.out)
     judged.classes.write(job.out)
 
 

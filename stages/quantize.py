@@ -4,11 +4,13 @@ from __future__ import annotations
 
 import shutil
 from dataclasses import replace
+from functools import partial
 from typing import TYPE_CHECKING, TypedDict
 
 from edgeship.errors import UserError
 from edgeship.pipeline.stage import Job, Needs, Stage
 from edgeship.quantize.settings import QuantizeSettings
+from edgeship.results.model import INTERFACE
 from edgeship.results.quantization import QUANTIZATION, SIGNED
 from edgeship.results.task import TASK, TaskRecord
 
@@ -83,14 +85,19 @@ def run(job: Job) -> None:
 def _settled_task(job: Job, frames: FrameSet) -> TaskRecord:
     """This is the first stage that needs the task. The graph is read as it was before any target's rewrites."""
     from edgeship.frames.closed_loop import without_state
+    from edgeship.frames.recorded_state import recorded_state
+    from edgeship.frames.sequence import require_known_state
     from edgeship.graph import runtime
     from edgeship.graph.ir.files import load
     from edgeship.tasks.detection.cut_task import settle_cut
     from edgeship.tasks.settling import SAMPLES, settle
 
     session = runtime.session(job.inputs["import"] / "float.onnx", optimise=True)
-    samples = [runtime.run(session, frames[index]) for index in range(0, len(frames), -(-len(frames) // SAMPLES))]
-    samples = [without_state(outputs, frames.state) for outputs in samples]
+    float_model, interface = partial(runtime.run, session), INTERFACE.read(job.inputs["shapes"])
+    interface["possible_state"] = recorded_state(interface.get("feedable", []), frames, float_model)
+    require_known_state(interface)
+    feeds = [frames[index] for index in range(0, len(frames), -(-len(frames) // SAMPLES))]
+    samples = [without_state(float_model(feed), frames.state) for feed in feeds]
     model, config = load(job.inputs["shapes"] / "model.onnx"), job.config
     if config.target.decodes_boxes():
         task = settle_cut(model, samples, config.task, frames.batch)
@@ -101,4 +108,4 @@ def _settled_task(job: Job, frames: FrameSet) -> TaskRecord:
     return settle(samples, model, config.task, config.evaluate.kinds, frames.label_kind, frames.batch)
 
 
-STAGE = Stage("quantize", ("shapes/model.onnx", "import/float.onnx", "frames/calibration"), needs, run)
+STAGE = Stage("quantize", ("shapes/model.onnx", "shapes/io.json", "import/float.onnx", "frames/calibration"), needs, run)

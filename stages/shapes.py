@@ -26,7 +26,7 @@ def needs(config: Config) -> Needs:
 
 def run(job: Job) -> None:
     from edgeship.frontends.reading import read_model
-    from edgeship.frontends.state import find_state, shape_like_inputs
+    from edgeship.frontends.state import feedable, find_state, shape_like_inputs
     from edgeship.graph.ir.files import describe_io, save
 
     model = job.config.model
@@ -40,6 +40,8 @@ def run(job: Job) -> None:
         interface["state"] = state
     if possible:
         interface["possible_state"] = possible
+    if model.state is None and (pairs := feedable(static.model.graph, state)):
+        interface["feedable"] = pairs
     INTERFACE.write(job.out, interface)
     SOURCE.write(job.out, static.record)
 

@@ -13,10 +13,11 @@ from edgeship.frames.frameset import FrameSet
 from edgeship.frames.inputs import model_inputs
 from edgeship.frames.labels.labelled import Labelled
 from edgeship.frames.listing import listing
+from edgeship.frames.recorded_state import recorded_state
 from edgeship.frames.sequence import LONG, split_sequence, without_recorded_state
 from edgeship.frames.settings import FrameSettings, Preprocess
 from edgeship.frontends.reading import read_model
-from edgeship.frontends.state import find_state
+from edgeship.frontends.state import feedable, find_state
 from support import streams
 from support.graphs import write
 
@@ -52,6 +53,35 @@ def test_state_is_known_by_its_recurrent_layer(tmp_path):
 def test_two_pictures_and_one_result_have_no_state(tmp_path):
     graph = ir.load(write(tmp_path, "(float[1,4] left, float[1,4] h) => (float[1,4] y)", "y = Add(left, h)")).graph
     assert find_state(graph, None) == ({}, {})
+
+
+class Recording(list):
+    inputs = ("a", "b")
+
+
+def cell(feed):
+    return {"y": np.tanh(feed["a"] / 4 + feed["b"] * 0.9)}
+
+
+@pytest.mark.parametrize("seed", range(5))
+@pytest.mark.parametrize("given", ["recorded", "thinned", "zeros", "a second signal"])
+def test_a_lone_output_may_be_state_unless_the_frames_hold_something_else(tmp_path, given, seed):
+    graph = ir.load(write(tmp_path, "(float[1,4] a, float[1,4] b) => (float[1,4] y)", "y = Add(a, b)")).graph
+    random = np.random.default_rng(seed)
+    signal, states = random.normal(size=(2000, 1, 4)), [np.zeros((1, 4))]
+    for step in signal:
+        states.append(cell({"a": step, "b": states[-1]})["y"])
+    second = {"zeros": 0 * signal, "a second signal": random.normal(size=signal.shape)}.get(given, states)
+    steps = random.permutation(2000)[:32] if given == "thinned" else range(32)
+    found = recorded_state(feedable(graph, {}), Recording({"a": signal[at], "b": second[at]} for at in steps), cell)
+    assert found == ({} if given == "a second signal" else {"b": "y"})
+
+
+def test_a_cell_that_gives_only_its_two_states_is_asked_about_both(tmp_path):
+    signature = "(float[1,4] x, float[1,3] a, float[1,2] b) => (float[1,3] p, float[1,2] q)"
+    body = "m = MatMul(x, w) p = Add(m, a) n = MatMul(p, v) q = Add(n, b)"
+    graph = ir.load(write(tmp_path, signature, body, w=(4, 3), v=(3, 2))).graph
+    assert find_state(graph, None) == ({}, {"a": "p", "b": "q"})
 
 
 @pytest.mark.parametrize(

@@ -4,6 +4,7 @@ import json
 import re
 import runpy
 import shlex
+from itertools import accumulate
 
 import numpy as np
 import pytest
@@ -71,6 +72,22 @@ def test_a_doubt_is_asked_about_and_a_model_that_drifts_then_fails(project):
     answer = shlex.split(re.search(r"If it is, add ('.*?')", asked)[1])
     project.sh("edgeship", "run", *OWN, "quantize=fast", "quantize.mixed=false", *answer, ok=False)
     assert project.summary()["evaluation"]["verdict"] == "failed"
+
+
+@pytest.mark.parametrize("recorded", [False, True])
+def test_a_lone_output_that_is_fed_back_is_asked_about(project, recorded):
+    body = "m = MatMul(x, w) kept = Mul(a, decay) y = Add(m, kept)"
+    weights = {"w": np.eye(4, 3), "decay": np.full(3, 0.9)}
+    write(project.folder, "(float[1,1,4] x, float[1,1,3] a) => (float[1,1,3] y)", body, **weights)
+    steps = np.random.default_rng(0).normal(size=(600, 1, 1, 4)).astype(np.float32)
+    states = list(accumulate(steps[:-1, ..., :3], lambda a, x: x + 0.9 * a, initial=np.zeros((1, 1, 3), np.float32)))
+    np.savez(project / "steps.npz", x=steps, **({"a": states} if recorded else {}))
+    settings = [*OWN, "quantize=fast", "task=regression", "device=none"]
+    asked = project.sh("edgeship", "run", *settings, ok=False)
+    project.sh("edgeship", "run", *settings, *shlex.split(re.search(r"'model.state=.*?'", asked)[0]))
+    assert json.loads((project / "out/bundle/manifest.json").read_text())["state"] == {"a": "y"}
+    if recorded:
+        project.sh("edgeship", "run", *settings, "model.state={}")
 
 
 def test_a_queue_whose_state_comes_back_with_another_axis_is_fed_back(project):

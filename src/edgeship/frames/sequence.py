@@ -4,6 +4,8 @@ import logging
 import math
 import tempfile
 from collections import Counter
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 from itertools import cycle, islice
 from pathlib import Path
@@ -16,7 +18,7 @@ from edgeship.frames.listing import FrameFiles
 from edgeship.frames.neighbours import LONGEST_GROUP
 from edgeship.frames.pool import FramePool
 from edgeship.frames.settings import FrameSettings
-from edgeship.frames.source import FrameSource, is_named_after
+from edgeship.frames.source import FrameSource, MissingInput, is_named_after
 from edgeship.frames.split import FEWEST_HELDOUT, HELDOUT_BYTES, preprocessing_of
 from edgeship.pasting import mapping_override
 from edgeship.results.frames import FORMAT, FRAMES, PREPROCESS, FramesRecord, StateInput
@@ -50,6 +52,20 @@ def require_known_state(interface: Interface) -> None:
             f"Input '{name}' has the shape of output '{output}', so it may be state that is fed from the step before",
             f"If it is, add {yes}. If not, add {no}.",
         )
+
+
+@contextmanager
+def offering_state(interface: Interface) -> Iterator[None]:
+    """An input that the user gave no frames for may be state, which needs none."""
+    try:
+        yield
+    except MissingInput as error:
+        if not interface.get("feedable"):
+            raise
+        name, output = interface["feedable"][0]
+        setting = mapping_override("model.state", interface.get("state", {}) | {name: output})
+        offer = f"If '{name}' is state that is fed from output '{output}' of the step before, add {setting} instead."
+        raise UserError(error.cause, f"{error.remedy} {offer}") from None
 
 
 def without_recorded_state(

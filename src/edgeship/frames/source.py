@@ -22,6 +22,10 @@ Raw = Path | Image.Image | np.ndarray
 LABELS = "labels"
 
 
+class MissingInput(UserError):
+    """The frames hold nothing for one of the model's inputs."""
+
+
 @dataclass(frozen=True)
 class RawFrame:
     """A frame before it is fitted to the model. Picture files are not yet decoded."""
@@ -105,7 +109,7 @@ def _pair(entries: list[FrameFiles], inputs: list[ModelInput]) -> list[FrameFile
         return entries
     groups = [[entry for entry in entries if is_named_after(entry, item)] for item in inputs]
     if not all(groups):
-        raise UserError(
+        raise MissingInput(
             f"The model has the inputs {[item.name for item in inputs]}, and the frames do not say which file is which",
             "Give an .npz with an array named after each input, a folder with a subfolder named after each, "
             "or a list file with one path for each on every line.",
@@ -129,7 +133,7 @@ def _columns(entry: FrameFiles, inputs: list[ModelInput]) -> list[Column]:
     shared = len(entry.files) < len(inputs) and _is_archive(entry.files[0])
     files = entry.files * len(inputs) if shared else entry.files
     if len(files) != len(inputs):
-        raise UserError(
+        raise MissingInput(
             f"The list gives {len(entry.files)} file(s) for {entry.name}, and the model has {len(inputs)} input(s)",
             f"Give one path for each of {[item.name for item in inputs]}, in that order.",
         )
@@ -145,7 +149,8 @@ def _column(file: Path, item: ModelInput, shared: bool) -> Column:
     names = members(file)
     others = [name for name in names if name != LABELS]
     if item.name not in names and (shared or len(others) != 1):
-        raise UserError(f"{file} has the arrays {names[:20]}, and none for input '{item.name}'", "Name one after it.")
+        cause = f"{file} has the arrays {names[:20]}, and none for input '{item.name}'"
+        raise MissingInput(cause, "Name one after it.")
     return StoredArray(file, item.name if item.name in names else others[0])
 
 

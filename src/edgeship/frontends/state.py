@@ -34,7 +34,24 @@ def find_state(graph: ir.Graph, stated: Mapping[str, str] | None) -> tuple[Pairs
                 certain[str(value.name)] = str(matches[0].name)
                 inputs.remove(value)
                 outputs.remove(matches[0])
-    return certain, (_unfitting(inputs, outputs) if len(inputs) > 1 else {}) | _guesses(inputs, outputs)
+    guesses = _guesses(inputs, outputs)
+    for name, output in feedable(graph, certain | guesses) if guesses else ():  # one question covers them all
+        if name not in guesses and output not in guesses.values() and len(guesses) + 1 < len(inputs):
+            guesses[name] = output
+    return certain, (_unfitting(inputs, outputs) if len(inputs) > 1 else {}) | guesses
+
+
+def feedable(graph: ir.Graph, known: Pairs) -> list[list[str]]:
+    """Each further input and output that could be a pair, the likeliest first. Only the frames can tell."""
+    inputs = [value for value in graph.inputs if value.name not in known]
+    outputs = [output for output in graph.outputs if output.name not in known.values()]
+    pairs = ((value, output) for value in reversed(inputs) for output in reversed(outputs) if _fits(value, output))
+    return [[str(value.name), str(output.name)] for value, output in pairs if _is_mixed_into(value, output, inputs)]
+
+
+def _is_mixed_into(value: ir.Value, output: ir.Value, inputs: list[ir.Value]) -> bool:
+    sources = {read for node in upstream([output]) for read in reads(node)}.intersection(inputs)
+    return value in sources and len(sources) > 1
 
 
 def shape_like_inputs(graph: ir.Graph, state: Pairs) -> dict[str, int]:
@@ -63,8 +80,7 @@ def _guesses(inputs: list[ir.Value], outputs: list[ir.Value]) -> Pairs:
     for value in sorted(inputs, key=lambda value: (_looks_like_state(value), inputs.index(value)), reverse=True):
         for output in reversed(outputs):
             if _fits(value, output) and output.name not in guesses.values() and len(guesses) + 1 < len(inputs):
-                sources = {read for node in upstream([output]) for read in reads(node)}.intersection(inputs)
-                beside_an_answer = len(guesses) + 1 < len(outputs) and value in sources and len(sources) > 1
+                beside_an_answer = len(guesses) + 1 < len(outputs) and _is_mixed_into(value, output, inputs)
                 if beside_an_answer or _looks_like_state(value):
                     guesses[str(value.name)] = str(output.name)
                     break

@@ -23,6 +23,7 @@ class Interface(TypedDict):
     metadata: NotRequired[dict[str, str]]  # what the source says of its classes and task; in the shapes stage only
     state: NotRequired[dict[str, str]]  # for each input that is fed from the step before, its output; likewise
     possible_state: NotRequired[dict[str, str]]  # further pairs, which the user has to confirm or deny; likewise
+    feedable: NotRequired[list[list[str]]]  # inputs, each with an output of its shape: the frames tell; likewise
 
 
 class SourceRecord(TypedDict):
