@@ -35,6 +35,8 @@ task:
   boxes: null
   anchors: null
   grid_offset: null
+  variances: null
+  centre_scales: null
 target:
   use: null
   name: null

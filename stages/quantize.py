@@ -105,7 +105,10 @@ def _settled_task(job: Job, frames: FrameSet) -> TaskRecord:
         return task
     for value in [value for value in model.graph.outputs if value.name not in samples[0]]:
         model.graph.outputs.remove(value)
-    return settle(samples, model, config.task, config.evaluate.kinds, frames.label_kind, frames.batch)
+    kinds = config.evaluate.kinds
+    return settle(samples, model, config.task, kinds, frames.label_kind, frames.batch, feeds, float_model)
 
 
-STAGE = Stage("quantize", ("shapes/model.onnx", "shapes/io.json", "import/float.onnx", "frames/calibration"), needs, run)
+STAGE = Stage(
+    "quantize", ("shapes/model.onnx", "shapes/io.json", "import/float.onnx", "frames/calibration"), needs, run
+)

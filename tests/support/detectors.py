@@ -5,6 +5,7 @@ There it gives the numbers that its family's own source would decode to BOX, of 
 """
 
 import math
+from functools import partial
 
 import numpy as np
 import onnx
@@ -13,6 +14,7 @@ import onnx_ir as ir
 from edgeship.frontends.onnx.shapes import make_static
 from edgeship.graph import runtime
 from edgeship.graph.ir.edit import GraphBuilder
+from edgeship.tasks.detection.probing import Probe
 from edgeship.tasks.detection.recognise import recognise
 from edgeship.tasks.detection.task import Detection
 from edgeship.tasks.settings import Limits, TaskSettings
@@ -90,6 +92,13 @@ def yolov5_with_its_maps(g):
 
 def yolov5(g):
     return yolov5_with_its_maps(g)[:1]
+
+
+def darknet_maps(g, scale=1):
+    """As YOLOv3 and YOLOv4 code it."""
+    empty, shift = [0, 0, 0, 0, NO, *NOTHING], (0.9999 + (scale - 1) / 2) / scale
+    found = [0, logit(shift), 0, math.log(48 / 27), YES, *FOUND]
+    return [g.head(stride, empty * 3, empty + found + empty) for stride in STRIDES]
 
 
 def yolox_apart(g):
@@ -172,9 +181,9 @@ def nanodet(g):
     return [g.op("Concat", g.op("Sigmoid", g.part(table, 0, 3, 2)), g.part(table, 3, 35, 2), axis=2)]
 
 
-def ssd_maps(g):
+def ssd_maps(g, variances=(0.1, 0.2), order=(0, 1, 2, 3)):
     """Its priors are the anchors, around each cell's centre."""
-    offsets = [0, 8 / 27 / 0.1, 0, math.log(48 / 27) / 0.2]
+    offsets = np.take([0, 8 / 27 / variances[0], 0, math.log(48 / 27) / variances[1]], order).tolist()
     empty = [YES, *NOTHING]
     parts = ([0] * 12, [0] * 4 + offsets + [0] * 4), (empty * 3, [*empty, NO, *FOUND, *empty])
     return [g.head(stride, *part) for stride in STRIDES for part in parts]
@@ -229,8 +238,9 @@ def rows_apart(g):
     return [g.op("Mod", places, CLASSES), g.op("Gather", corners, rows, axis=1), top]
 
 
-def rows(g):
+def rows(g, order=(0, 1, 2, 3)):
     labels, boxes, scores = rows_apart(g)
+    boxes = g.op("Gather", boxes, list(order), axis=2)
     columns = (g.op("Unsqueeze", each, [2]) for each in (scores, g.op("Cast", labels, to=1)))
     return [g.op("Concat", boxes, *columns, axis=2)]
 
@@ -275,8 +285,9 @@ def write(folder, family):
 def settle(folder, family, outputs=(), **settings):
     """The head that is recognised, and the outputs for the picture."""
     model = make_static(write(folder, family), None, outputs).model
-    sample = runtime.run(runtime.session(model), picture())
-    return recognise(model, [sample], TaskSettings(**settings)), sample
+    run = partial(runtime.run, runtime.session(model))
+    sample = run(picture())
+    return recognise(model, [sample], TaskSettings(**settings), Probe(run, [picture()], [sample])), sample
 
 
 def task(folder, family, **settings):

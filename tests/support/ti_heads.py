@@ -29,7 +29,7 @@ def ssd_with_tis_priors(g):
 FAMILIES = {
     detectors.yolov5: {},
     detectors.yolov5_with_its_maps: {},
-    detectors.yolov5_maps: {"anchors": ANCHORS},
+    detectors.yolov5_maps: {"anchors": ANCHORS, "format": "yolov5"},
     detectors.yolox: {},
     detectors.yolox_apart: {},
     detectors.yolox_decoded: {},

@@ -21,7 +21,7 @@ from support.tflite_runtimes import python_with
 
 DETECTORS = [
     *(d.yolov5, d.yolov5_maps, d.yolov8, d.yolov8_maps, d.yolox, d.nanodet, d.ssd_rows_first, d.ssd_offsets),
-    *(d.detr, d.rows, d.nms_on_all_rows, d.nms_after_a_filter, d.nms_across_classes),
+    *(d.darknet_maps, d.detr, d.rows, d.nms_on_all_rows, d.nms_after_a_filter, d.nms_across_classes),
 ]
 # The task, its scores, its axis, and the output's shape.
 OTHERS = [
@@ -58,7 +58,7 @@ def other(task, scores, axis, shape):
 
 def detector(folder, family):
     """Crowds of boxes with tied scores, no box at all, and one box."""
-    head, sample = d.settle(folder, family)
+    head, sample = d.settle(folder, family, format="yolov3" if family is d.darknet_maps else None)
     random, shapes = np.random.default_rng(0), head["layout"]["shapes"]
     one = [np.float32(sample[name]).reshape(shape) for name, shape in shapes.items()]
     # After a softmax, equal differences give scores that tie or not by the last bit.

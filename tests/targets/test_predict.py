@@ -97,10 +97,18 @@ def test_boxes_come_in_the_pictures_own_pixels(tmp_path, answers):
 
 @pytest.mark.parametrize(("anchors", "given"), [(None, "outputs"), (detectors.ANCHORS, "boxes")])
 def test_no_boxes_are_decoded_with_made_up_anchors(tmp_path, answers, anchors, given):
-    head, _ = detectors.settle(tmp_path, detectors.yolov5_maps, anchors=anchors)
+    head, _ = detectors.settle(tmp_path, detectors.yolov5_maps, format="yolov5", anchors=anchors)
     sealed(tmp_path, tmp_path / "detector.onnx", head, (detectors.HEIGHT, detectors.WIDTH), [])
     Image.new("RGB", (detectors.WIDTH, detectors.HEIGHT)).save("a.png")
     assert {"outputs", "boxes"} & set(answers("a.png")[0]) == {given}
+
+
+def test_no_boxes_are_decoded_from_rows_of_an_unknown_form(tmp_path, answers):
+    head, _ = detectors.settle(tmp_path, detectors.rows)
+    head["layout"]["form_assumed"] = True
+    sealed(tmp_path, tmp_path / "detector.onnx", head, (detectors.HEIGHT, detectors.WIDTH), [])
+    Image.new("RGB", (detectors.WIDTH, detectors.HEIGHT)).save("a.png")
+    assert "boxes" not in answers("a.png")[0]
 
 
 IDS = Classes(["cat", "dog"], "the labels", [1, 3])

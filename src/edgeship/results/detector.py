@@ -1,9 +1,10 @@
 """How a detector's outputs are laid out: all that its decoder is built from."""
 
-from typing import Literal, TypedDict
+from typing import Literal, NotRequired, TypedDict
 
-# What a row's box columns hold. The first three are boxes already; the others are relative to a cell of a map.
-Coding = Literal["xyxy", "xywh", "yxyx", "anchors", "cells", "distances", "priors"]
+# What a row's box columns hold. FINISHED are boxes already; the others are relative to a cell of a map.
+Coding = Literal["xyxy", "xywh", "ltwh", "yxyx", "anchors", "darknet", "cells", "distances", "priors"]
+FINISHED = ("xyxy", "xywh", "ltwh", "yxyx")
 Activation = Literal["none", "sigmoid", "softmax"]
 
 
@@ -24,6 +25,7 @@ class Level(TypedDict):
     stride: list[float]
     anchors: list[list[float]]  # empty if the head has none, or has applied them and they could not be read
     tensors: list[str]  # the outputs of its last convolutions, as the source model names them
+    centre_scale: NotRequired[float]  # for the coding "darknet": how many cells wide a centre's range is
 
 
 class Suppression(TypedDict):
@@ -57,3 +59,6 @@ class Layout(TypedDict):
     best_class_only: bool  # whether a row stands for its best class alone
     nms: Suppression | None  # None if the model's rows are distinct objects already
     anchors_assumed: bool  # then boxes can be compared with each other, but not with labels
+    form_assumed: NotRequired[bool]  # nothing shows how its boxes are to be read, so no application is given them
+    variances: NotRequired[list[float]]  # for "priors": the factors of a centre's offsets, and of a size's
+    y_first: NotRequired[bool]  # for "priors": whether the offsets are y, x, height, width

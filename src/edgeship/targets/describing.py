@@ -36,8 +36,9 @@ def describe(
     description = Description(preprocess=preprocess["inputs"], classes=[])
     with suppress(UserError):  # the gate says so, if no other reading of the outputs fits the names either
         description["classes"] = _names(head, shape, class_names)
-    # Made-up anchors serve to compare two models, but would give an application boxes of the wrong size.
-    is_guessed = head["task"] == "detection" and head["layout"]["anchors_assumed"]
+    # A guess serves to compare two models, but may give an application wrong boxes.
+    layout = head.get("layout")
+    is_guessed = layout is not None and (layout["anchors_assumed"] or layout.get("form_assumed"))
     if not is_guessed and (found := decoder_for(head, shape)):
         model, record = found
         ir.save(model, bundle / DECODER)

@@ -4,6 +4,7 @@ from dataclasses import dataclass, field, fields
 from typing import get_args
 
 from edgeship.errors import UserError
+from edgeship.results.detector import FINISHED
 from edgeship.results.task import TaskName
 
 DEFAULT_SQNR_DB = 10.0
@@ -11,8 +12,8 @@ TASKS = get_args(TaskName)
 # What `evaluate.kinds` may say of one output.
 KINDS: dict[str, TaskName] = {"classes": "classification", "mask": "segmentation", "values": "regression"}
 KINDS |= {name: name for name in TASKS if name != "detection"}
-DETECTOR_FORMATS = ("yolov5", "yolov8", "yolox", "nanodet", "ssd", "detr", "rows")
-BOX_FORMS = ("xyxy", "xywh", "yxyx", "xyxyn", "xywhn", "yxyxn")  # with n, in shares of the input's sides
+DETECTOR_FORMATS = ("yolov3", "yolov5", "yolov8", "yolox", "nanodet", "ssd", "detr", "rows")
+BOX_FORMS = (*FINISHED, *(f"{form}n" for form in FINISHED))  # with n, in shares of the input's sides
 
 
 def check_reference(key: str, reference: str | None, form: str) -> None:
@@ -30,6 +31,8 @@ class TaskSettings:
     boxes: str | None = None  # the form of a detector's finished boxes
     anchors: list[list[float]] | None = None  # of a head before its decoding: for each level, widths and heights
     grid_offset: float | None = None  # where in its cell such a head measures from: 0 is the corner, 0.5 the centre
+    variances: list[float] | None = None  # of an SSD before its decoding: for a centre, and for a size
+    centre_scales: list[float] | None = None  # YOLOv4's scale_x_y, for each level
 
     def __post_init__(self) -> None:
         if self.name not in ("auto", *TASKS):
@@ -48,6 +51,12 @@ class TaskSettings:
             )
         if not 0 <= (self.grid_offset or 0) <= 1:
             raise UserError(f"task.grid_offset is {self.grid_offset}", "Set it to a share of a cell, such as 0.5.")
+        if self.variances is not None and (len(self.variances) != 2 or not all(each > 0 for each in self.variances)):
+            remedy = "Give two numbers above 0, for a centre and for a size, as in 'task.variances=[0.1,0.2]'."
+            raise UserError(f"task.variances is {self.variances}", remedy)
+        if self.centre_scales and (self.format != "yolov3" or not all(1 <= each <= 2 for each in self.centre_scales)):
+            remedy = "Give each level's scale_x_y, from 1 to 2, together with task.format=yolov3."
+            raise UserError(f"task.centre_scales is {self.centre_scales}, and task.format is {self.format}", remedy)
 
     @property
     def says_detector(self) -> bool:

@@ -1,6 +1,7 @@
 """Settling a model's task, once, from what the user stated, the labels, the model's metadata and its outputs."""
 
 import logging
+from collections.abc import Callable, Sequence
 
 import numpy as np
 import onnx_ir as ir
@@ -10,6 +11,7 @@ from edgeship.frames.frameset import Feed
 from edgeship.graph.ir.operators import QDQ, SHAPE_ONLY
 from edgeship.results.frames import LabelKind
 from edgeship.results.task import FORMAT, Head, TaskName, TaskRecord
+from edgeship.tasks.detection.probing import Probe
 from edgeship.tasks.detection.recognise import recognise
 from edgeship.tasks.guessing import SampledOutput, readings
 from edgeship.tasks.settings import KINDS, TASKS, TaskSettings
@@ -35,15 +37,19 @@ def settle(
     kinds: dict[str, str] | None = None,
     labels: LabelKind | None = None,
     batch: int = 1,
+    feeds: Sequence[Feed] = (),
+    run: Callable[[Feed], Feed] | None = None,
 ) -> TaskRecord:
-    """`samples` are the float model's outputs on a few feeds. `kinds` states the meaning of single outputs."""
+    """`samples` are what `run`, the float model, gave for a few `feeds`. `kinds` states single outputs' meanings."""
     frames = [frame for feed in samples for frame in frames_in(feed, batch)]
     settings, kinds = settings or TaskSettings(), kinds or {}
     if unknown := sorted(set(kinds) - set(samples[0])):
         raise UserError(f"evaluate.kinds names '{unknown[0]}', which is no output", f"Use one of {list(samples[0])}.")
     layers = {value.name: _last_layer(value) for value in model.graph.outputs} if model else {}
     outputs = [_sampled(name, frames, layers.get(name)) for name in samples[0]]
-    heads = _detector(frames, model, settings, kinds)
+    firsts = [frames_in(feed, batch)[0] for feed in samples]
+    probe = Probe(lambda feed: frames_in(run(feed), batch)[0], feeds, firsts) if run else None
+    heads = _detector(frames, model, settings, kinds, probe)
     known, why = _known_task(model, settings, labels)
     # The task is about one output. If several fit it, each may as well be what it looks like.
     fitting = [output for output in outputs if known and output.name not in kinds and _fits(known, output, False)]
@@ -91,11 +97,13 @@ def _weighs_values(value: ir.Value) -> bool:
     )
 
 
-def _detector(samples: list[Feed], model: ir.Model | None, settings: TaskSettings, kinds: dict[str, str]) -> list[Head]:
+def _detector(
+    samples: list[Feed], model: ir.Model | None, settings: TaskSettings, kinds: dict[str, str], probe: Probe | None
+) -> list[Head]:
     """Outputs whose meaning is stated one by one are no detector's, unless that is stated too."""
     if model is None or not (settings.says_detector or (settings.name == "auto" and not kinds)):
         return []
-    head = recognise(model, samples, settings)
+    head = recognise(model, samples, settings, probe)
     return [head] if head else []
 
 

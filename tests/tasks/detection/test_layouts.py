@@ -1,6 +1,7 @@
 """Each family is recognised and decoded, and nothing else is taken for a detector."""
 
 import json
+from functools import partial
 
 import numpy as np
 import onnx
@@ -8,7 +9,10 @@ import onnx_ir as ir
 import pytest
 
 from edgeship.errors import UserError
+from edgeship.graph import runtime
+from edgeship.results.detector import FINISHED
 from edgeship.tasks.detection.decoder import decoder
+from edgeship.tasks.detection.probing import Probe
 from edgeship.tasks.detection.task import Detection
 from edgeship.tasks.settings import Limits
 from support import detectors as d
@@ -36,7 +40,9 @@ def assert_finds_the_object(head, sample):
 @pytest.mark.parametrize(("name", "family"), [(name, family) for name, all in FAMILIES.items() for family in all])
 def test_each_family_is_recognised_and_decoded(tmp_path, name, family, stated):
     anchors = d.ANCHORS if name in ("yolov5", "ssd") else None
-    head, sample = settle(tmp_path, family, format=name if stated else None, anchors=anchors)
+    stated = stated or family in FAMILIES["yolov5"][2:]  # whoever gives the anchors of bare maps is asked
+    head, sample = settle(tmp_path, family, format=name if stated else None, anchors=anchors, variances=[0.1, 0.2])
+    assert not head["layout"].get("form_assumed")
     assert head["layout"]["format"] == name
     assert head["outputs"] == list(sample)
     assert_finds_the_object(head, sample)
@@ -57,6 +63,80 @@ def test_unknown_anchors_are_owned_up_to(tmp_path, family):
     head, _ = settle(tmp_path, family)
     assert head["layout"]["anchors_assumed"]
     assert "anchors are unknown" in head["reason"]
+
+
+@pytest.mark.parametrize(
+    ("family", "answer"),
+    [
+        (d.darknet_maps, {"format": "yolov3"}),
+        (lambda g: [g.op("Sigmoid", each) for each in d.darknet_maps(g)], {"format": "yolov3"}),
+        (partial(d.darknet_maps, scale=1.1), {"format": "yolov3", "centre_scales": [1.2, 1.1]}),
+        (partial(d.ssd_maps, variances=(1, 1)), {"variances": [1, 1]}),
+        (partial(d.ssd_maps, order=(1, 0, 3, 2)), {"variances": [0.1, 0.2], "boxes": "yxyx"}),
+    ],
+)
+def test_a_coding_that_the_maps_do_not_show_is_asked_for(tmp_path, family, answer):
+    with pytest.raises(UserError, match="ends before its decoding") as question:
+        settle(tmp_path, family, anchors=d.ANCHORS)
+    assert all(f"task.{key}=" in question.value.remedy for key in answer)
+    assert_finds_the_object(*settle(tmp_path, family, anchors=d.ANCHORS, **answer))
+
+
+@pytest.mark.parametrize("stated", [None, "rows"])
+def test_rows_that_begin_with_y_are_known_by_how_they_move(tmp_path, stated):
+    head, sample = settle(tmp_path, partial(d.rows, order=(1, 0, 3, 2)), format=stated)
+    assert "task.boxes=yxyx" in head["reason"]
+    assert_finds_the_object(head, sample)
+
+
+def test_rows_that_move_in_no_known_way_are_owned_up_to(tmp_path):
+    family = partial(d.rows, order=(0, 2, 1, 3))
+    head, _ = settle(tmp_path, family)
+    assert head["layout"]["form_assumed"] and "Set task.boxes" in head["reason"]
+    assert not settle(tmp_path, family, boxes="xyxy")[0]["layout"].get("form_assumed")
+
+
+def test_distances_are_not_decoded_as_yoloxs_offsets(tmp_path):
+    def fcos(g):
+        return [g.op("Relu", each) if place % 3 == 0 else each for place, each in enumerate(d.yolox_apart(g))]
+
+    assert settle(tmp_path, fcos)[0]["layout"]["form_assumed"]
+
+
+def bright_square(form, feed):
+    """A detector that finds it exactly, and gives one row."""
+    lines, columns = np.nonzero(feed["image"][0, 0])
+    left, top, right, bottom = columns.min(), lines.min(), columns.max() + 1, lines.max() + 1
+    sizes = right - left, bottom - top
+    box = {
+        "xyxy": (left, top, right, bottom),
+        "yxyx": (top, left, bottom, right),
+        "xywh": ((left + right) / 2, (top + bottom) / 2, *sizes),
+        "ltwh": (left, top, *sizes),
+    }[form]
+    return np.float32([[[*box, 1, d.CLASS]] + [[0] * 6] * 9])
+
+
+@pytest.mark.parametrize("form", FINISHED)
+def test_each_form_of_finished_boxes_shows_itself(tmp_path, form):
+    head, sample = settle(tmp_path, d.rows)
+    feed = {"image": np.zeros((1, 3, d.HEIGHT, d.WIDTH), np.float32)}
+    feed["image"][..., d.BOX[1] : d.BOX[3], d.BOX[0] : d.BOX[2]] = 1
+
+    def model(feed):
+        return dict.fromkeys(sample, bright_square(form, feed))
+
+    head["layout"] = Probe(model, [feed], [model(feed)]).box_form(head["layout"])
+    assert head["layout"]["coding"] == form
+    assert_finds_the_object(head, model(feed))
+
+
+def test_a_mirror_shows_from_where_in_its_cell_a_head_measures(tmp_path):
+    layout = settle(tmp_path, d.nanodet_maps)[0]["layout"]
+    run = partial(runtime.run, runtime.session(tmp_path / "detector.onnx"))
+    feed = d.picture()
+    feed["image"][0, 0, 16, 48:64] = 1
+    assert Probe(run, [feed], [run(feed)]).grid_offset(layout | {"grid_offset": 0.0})["grid_offset"] == 0.5
 
 
 def test_anchors_for_other_levels_are_refused(tmp_path):

@@ -1,5 +1,6 @@
 """mAP, agreement with the float model, and drawing."""
 
+import re
 import shlex
 
 import numpy as np
@@ -136,13 +137,14 @@ def test_a_class_that_the_model_lacks_is_an_error(task):
         task.compare(found(), found(), Label(Truth(boxes=truth((A, 3)))))
 
 
-def test_labels_need_anchors_and_the_remedy_works(tmp_path):
+@pytest.mark.parametrize("family", [d.yolov5_maps, d.ssd_maps])
+def test_labels_need_anchors_and_the_remedy_works(tmp_path, family):
     frame = found(), found(), Label(Truth(boxes=truth((A, 0))))
     with pytest.raises(UserError, match="anchors") as error:
-        d.task(tmp_path, d.yolov5_maps).compare(*frame)
-    (setting,) = shlex.split(error.value.remedy[error.value.remedy.index("'task.") :])
-    anchors = yaml.safe_load(setting.removeprefix("task.anchors="))
-    assert d.task(tmp_path, d.yolov5_maps, anchors=anchors).compare(*frame).labelled
+        d.task(tmp_path, family).compare(*frame)
+    offered = (word.split("=") for word in shlex.split(re.search("'?task\\..*", error.value.remedy)[0]))
+    settings = {key.removeprefix("task."): yaml.safe_load(value) for key, value in offered}
+    assert d.task(tmp_path, family, **settings).compare(*frame).labelled
 
 
 @pytest.mark.parametrize("family", [d.yolox, d.detr, d.rows])

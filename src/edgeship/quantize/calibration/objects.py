@@ -11,14 +11,13 @@ from scipy.special import expit, softmax
 
 from edgeship.graph.ir.nodes import shape
 from edgeship.graph.runtime import Feed
-from edgeship.results.detector import Activation, Columns, Layout
+from edgeship.results.detector import FINISHED, Activation, Columns, Layout
 from edgeship.results.task import Head, TaskRecord
 from edgeship.tasks.detection.task import Detection
 from edgeship.tasks.settings import Limits
 
 FAINT = 0.1  # lower scores count for less than their share
 PLACES = 256  # on each frame
-FINISHED = ("xyxy", "xywh", "yxyx")
 
 
 def detector_layout(graph: ir.Graph, task: TaskRecord | None) -> Layout | None:
@@ -86,7 +85,7 @@ def _box_slopes(layout: Layout, numbers: np.ndarray) -> np.ndarray:
     """Roughly, the change of a box as a share of its size. Undecoded numbers are about that already."""
     if layout["coding"] not in FINISHED or layout["box_activation"] != "none":
         return np.full(numbers.shape, (4 / numbers.shape[1]) ** 0.5, np.float32)
-    sizes = np.abs(numbers[:, 2:] if layout["coding"] == "xywh" else numbers[:, 2:] - numbers[:, :2])
+    sizes = np.abs(numbers[:, 2:] if layout["coding"].endswith("wh") else numbers[:, 2:] - numbers[:, :2])
     return np.tile(2 / (sizes + (0.01 if layout["normalised"] else 4)), 2)
 
 

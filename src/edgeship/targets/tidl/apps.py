@@ -45,6 +45,8 @@ def _finished_rows(graph: ir.Graph, layout: Layout) -> dict[str, object] | None:
     parts = [*layout["boxes"], *layout["labels"], *layout["scores"]]
     if not layout["labels"] or layout["coding"] not in ("xyxy", "yxyx") or any(part["inner"] > 1 for part in parts):
         return None
+    if layout.get("form_assumed"):
+        return None
     widths = {part["output"]: part["width"] for part in parts}
     if len(widths) != len(graph.outputs):
         return None

@@ -12,13 +12,13 @@ from edgeship.graph import runtime
 from edgeship.graph.ir.cutting import cut
 from edgeship.graph.ir.edit import Builder
 from edgeship.graph.ir.nodes import shape
-from edgeship.results.detector import Layout
+from edgeship.results.detector import FINISHED, Layout
 from edgeship.results.task import FORMAT, Head, TaskRecord
 from edgeship.tasks.detection.boxes import Detections, overlaps
 from edgeship.tasks.detection.cutting import NO_HEAD, at_maps, head_maps
 from edgeship.tasks.detection.decoder import MAX_DETECTIONS
 from edgeship.tasks.detection.formats import MAP_READERS
-from edgeship.tasks.detection.recognise import USUAL_NMS, recognise
+from edgeship.tasks.detection.recognise import USUAL_NMS, USUAL_VARIANCES, recognise
 from edgeship.tasks.detection.task import Detection
 from edgeship.tasks.settings import Limits, TaskSettings
 
@@ -42,10 +42,12 @@ def settle_cut(whole: ir.Model, samples: Sequence[Feed], settings: TaskSettings,
     expected = _boxes(own, answers)
     if not any(len(boxes.scores) for boxes in expected):
         raise UserError("The model finds nothing in the calibration frames", "Check the frames and the preprocessing.")
-    model, lacks_anchors = at_maps(whole), False
+    model, lacks_anchors, is_whole = at_maps(whole), False, own["layout"]["coding"] in FINISHED
+    # What is guessed here is proven below.
+    settings = replace(settings, variances=settings.variances or USUAL_VARIANCES)
     for name in sorted(MAP_READERS, key=lambda name: name != own["layout"]["format"]):
         try:
-            head = recognise(model, samples, replace(settings, format=name, boxes=None))
+            head = recognise(model, samples, replace(settings, format=name, boxes=None if is_whole else settings.boxes))
         except UserError:
             continue
         assert head is not None

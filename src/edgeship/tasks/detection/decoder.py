@@ -7,14 +7,13 @@ import onnx_ir as ir
 
 from edgeship.graph.ir.edit import GraphBuilder
 from edgeship.graph.ir.inference import IR_VERSION, OPSET
-from edgeship.results.detector import Activation, Columns, Layout, Suppression
+from edgeship.results.detector import FINISHED, Activation, Columns, Layout, Suppression
 
 BOXES, SCORES, CLASSES = "detections/boxes", "detections/scores", "detections/classes"
 MAX_ROWS = 1000  # only so many, those with the best scores, are decoded
 MAX_CANDIDATES = 3000  # pairs of a row and a class that go into NMS
 JUST_UNDER = 0.9999  # quantised scores tie, and all that tie with the last candidate stay in
 MAX_DETECTIONS = 100  # as COCO counts them
-PRIOR_VARIANCES = (0.1, 0.2)  # by which SSD scales the offsets of a centre and of a size
 
 
 def decoder(layout: Layout) -> ir.Model:
@@ -86,13 +85,16 @@ def _top(g: GraphBuilder, scores: ir.Value, most: int) -> ir.Value:
 def _corners(g: GraphBuilder, layout: Layout, numbers: ir.Value, rows: ir.Value) -> ir.Value:
     """The boxes of these rows, from the numbers that the model gave for them."""
     coding = layout["coding"]
-    numbers = _activate(g, numbers, layout["box_activation"])
+    if coding == "anchors":
+        numbers = _activate(g, numbers, layout["box_activation"])
     if coding == "distances":
         numbers = _expected_distances(g, numbers, layout["boxes"][0])
+    if coding == "yxyx" or layout.get("y_first"):
+        numbers = g.op("Gather", numbers, [1, 0, 3, 2], axis=1)
     first, second = g.op("Split", numbers, [2, 2], axis=1, outputs=2)
-    if coding in ("xyxy", "xywh", "yxyx"):
+    if coding in FINISHED:
         corners = _around(g, first, second) if coding == "xywh" else numbers
-        corners = g.op("Gather", corners, [1, 0, 3, 2], axis=1) if coding == "yxyx" else corners
+        corners = g.op("Concat", first, g.op("Add", first, second), axis=1) if coding == "ltwh" else corners
         return g.op("Mul", corners, np.tile(layout["size"], 2).astype(float)) if layout["normalised"] else corners
 
     point, stride, anchor = g.op("Split", g.op("Gather", _places(layout), rows), [2, 2, 2], axis=1, outputs=3)
@@ -102,12 +104,18 @@ def _corners(g: GraphBuilder, layout: Layout, numbers: ir.Value, rows: ir.Value)
     if coding == "anchors":
         shift = g.op("Mul", g.op("Sub", g.op("Mul", first, 2.0), 0.5), stride)
         size = g.op("Mul", g.op("Pow", g.op("Mul", second, 2.0), 2.0), anchor)
+    elif coding == "darknet":  # `_places` holds its centres' scales
+        if layout["box_activation"] == "sigmoid":
+            first, growth = g.op("Sigmoid", first), g.op("Exp", second)
+        else:  # the model gives the sigmoid s of whole maps, and e^t is s / (1 - s)
+            growth = g.op("Mul", second, g.op("Pow", g.op("Max", g.op("Sub", 1.0, second), 1e-6), -1.0))
+        shift, size = g.op("Mul", first, stride), g.op("Mul", growth, anchor)
     elif coding == "cells":
         shift = g.op("Mul", first, stride)
         size = g.op("Mul", g.op("Exp", second), stride)
     else:
-        shift = g.op("Mul", g.op("Mul", first, PRIOR_VARIANCES[0]), anchor)
-        size = g.op("Mul", g.op("Exp", g.op("Mul", second, PRIOR_VARIANCES[1])), anchor)
+        shift = g.op("Mul", g.op("Mul", first, layout["variances"][0]), anchor)
+        size = g.op("Mul", g.op("Exp", g.op("Mul", second, layout["variances"][1])), anchor)
     return _around(g, g.op("Add", point, shift), size)
 
 
@@ -131,8 +139,9 @@ def _places(layout: Layout) -> np.ndarray:
         columns, lines = level["grid"]
         anchors = level["anchors"] or [level["stride"]]
         cells = np.stack(np.meshgrid(np.arange(columns), np.arange(lines)), axis=-1).reshape(-1, 1, 2)
-        points = (cells + layout["grid_offset"]) * level["stride"]
-        places = np.concatenate(np.broadcast_arrays(points, level["stride"], anchors), axis=-1)
+        scale = level.get("centre_scale", 1.0)  # which widens the cell about its centre
+        points = (cells + layout["grid_offset"] - (scale - 1) / 2) * level["stride"]
+        places = np.concatenate(np.broadcast_arrays(points, np.multiply(level["stride"], scale), anchors), axis=-1)
         levels.append((places.swapaxes(0, 1) if layout["anchors_first"] else places).reshape(-1, 6))
     return np.concatenate(levels)
 

@@ -5,7 +5,7 @@ Each reader returns None if the outputs cannot be of its family. It goes by shap
 
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
@@ -138,6 +138,12 @@ def _yolov5_map(group: list[Output], anchors: int | None) -> Reading | None:
     return _box_object_classes("yolov5", "anchors", output, width)
 
 
+def _yolov3_map(group: list[Output], anchors: int | None) -> Reading | None:
+    """Its maps look just like YOLOv5's."""
+    reading = _yolov5_map(group, anchors)
+    return reading and replace(reading, format="yolov3", coding="darknet")
+
+
 def _box_object_classes(name: str, coding: Coding, output: Output, width: int) -> Reading:
     boxes, objectness, scores = output.columns(width, 0, 4), output.columns(width, 4, 5), output.columns(width, 5)
     return Reading(name, coding, [boxes], [scores], [objectness])
@@ -213,4 +219,5 @@ MAP_READERS: dict[str, Callable[[list[Output], int | None], Reading | None]] = {
     "yolov5": _yolov5_map,
     "yolox": _yolox_map,
     "ssd": _ssd_map,
+    "yolov3": _yolov3_map,
 }

@@ -73,6 +73,11 @@ class Output:
         return Columns(output=self.name, width=width, inner=inner or self.inner, start=start, stop=stop or width)
 
 
+def side_axes(picture: Sequence[int]) -> tuple[int, int]:
+    """The axes of an input's width and height."""
+    return (3, 2) if picture[1] <= picture[3] else (2, 1)
+
+
 def describe_outputs(graph: ir.Graph, samples: Sequence[Feed], batch: int) -> list[Output]:
     """Leaves out an output that another is computed from: an export may give its raw maps beside its boxes."""
     outputs = []

@@ -15,17 +15,20 @@ from edgeship.errors import UserError
 from edgeship.frames.frameset import Feed
 from edgeship.frontends.detectors import ANCHORS_NOTE, NMS_NOTE, NmsNote
 from edgeship.graph.ir.nodes import shape
-from edgeship.results.detector import Coding, Layout, Suppression
+from edgeship.results.detector import FINISHED, Coding, Layout, Suppression
 from edgeship.results.task import Head
 from edgeship.tasks.detection import formats, values
 from edgeship.tasks.detection.formats import Reading
-from edgeship.tasks.detection.heads import Output, describe_outputs, sampled
+from edgeship.tasks.detection.heads import Output, are_shares, describe_outputs, sampled, side_axes
 from edgeship.tasks.detection.levels import levels_of
+from edgeship.tasks.detection.probing import Probe
 from edgeship.tasks.settings import DETECTOR_FORMATS, TaskSettings
 
 # As detectors are scored: nearly every candidate counts, and one of a low score costs little.
 USUAL_NMS = Suppression(iou=0.6, min_score=0.001, max_per_class=100, across_classes=False)
+USUAL_VARIANCES = [0.1, 0.2]
 EXPECTED = {
+    "yolov3": "maps with a box, objectness and classes for each anchor",
     "yolov5": "rows of a box, objectness and classes, or maps with those for each anchor",
     "yolov8": "columns of a box and classes, or maps of 64 distance bins and classes",
     "yolox": "rows or maps of a box, objectness and classes",
@@ -36,7 +39,9 @@ EXPECTED = {
 }
 
 
-def recognise(model: ir.Model, samples: Sequence[Feed], settings: TaskSettings) -> Head | None:
+def recognise(
+    model: ir.Model, samples: Sequence[Feed], settings: TaskSettings, probe: Probe | None = None
+) -> Head | None:
     """`samples` are the float model's outputs for a few frames. Raises UserError if a stated detector does not fit."""
     stated = settings.says_detector
     pictures = [shape(value) for value in model.graph.inputs if len(shape(value)) == 4]
@@ -44,21 +49,24 @@ def recognise(model: ir.Model, samples: Sequence[Feed], settings: TaskSettings) 
         if stated:
             raise UserError("The task is detection, but no input of the model is a picture", "Set task=auto.")
         return None
-    batch, *sides = pictures[0]
-    height, width = sides[1:] if sides[0] <= sides[2] else sides[:2]
-    outputs = describe_outputs(model.graph, samples, batch)
+    size = [pictures[0][axis] for axis in side_axes(pictures[0])]
+    outputs = describe_outputs(model.graph, samples, pictures[0][0])
     notes = {key: json.loads(model.metadata_props.get(key, "null")) for key in (NMS_NOTE, ANCHORS_NOTE)}
+
+    def head(layout: Layout) -> Head:
+        _require_known_coding(layout, settings, squares=notes[ANCHORS_NOTE] is not None)
+        return _head(_confirmed(layout, outputs, settings, probe), model, notes[NMS_NOTE] is not None)
 
     layouts = []
     for reading in _readings(outputs, settings, has_nms=notes[NMS_NOTE] is not None):
-        layout = _layout(reading, outputs, [width, height], settings, notes[NMS_NOTE], notes[ANCHORS_NOTE])
+        layout = _layout(reading, outputs, size, settings, notes[NMS_NOTE], notes[ANCHORS_NOTE])
         if layout is None:
             continue
         if settings.format or notes[NMS_NOTE] or _is_convincing(layout, outputs):
-            return _head(layout, model, notes[NMS_NOTE] is not None)
+            return head(layout)
         layouts.append(layout)
     if stated and len(layouts) == 1:
-        return _head(layouts[0], model, False)
+        return head(layouts[0])
     if stated:
         raise _unknown(outputs, settings.format, layouts)
     return None
@@ -76,7 +84,8 @@ def _readings(outputs: Sequence[Output], settings: TaskSettings, has_nms: bool) 
     may_be_cut = from_maps and (is_pyramid or stated or settings.name == "detection")
     if may_be_cut and not is_decoded and not (has_nms and len(outputs) == 2):
         anchors = len(settings.anchors[0]) // 2 if settings.anchors else None
-        candidates += [formats.read_maps(outputs, name, anchors) for name in formats.MAP_READERS]
+        names = [name for name in formats.MAP_READERS if name != "yolov3" or name == stated]
+        candidates += [formats.read_maps(outputs, name, anchors) for name in names]
     if is_decoded or has_nms or (stated and not any(candidates)):
         candidates += [formats.read_whole_yolo(outputs, stated), formats.read_pair(outputs)]
     if stated == "detr" or not any(output.maps for output in outputs):
@@ -107,10 +116,11 @@ def _layout(
         coding, normalised = values.box_form(boxes.reshape(frames, -1, 4), is_dense)
         coding = "xywh" if nms and nms["centres"] else coding
 
-    levels, anchors_assumed = levels_of(reading, outputs, size, settings.anchors, noted_anchors)
+    levels, anchors_assumed = levels_of(reading, outputs, size, settings, noted_anchors)
     box_output = next(output for output in outputs if output.name == reading.boxes[0]["output"])
     is_plain_set = reading.format in ("detr", "rows") and nms is None
-    return Layout(
+    are_logits = activation == "sigmoid" or not are_shares(boxes)
+    layout = Layout(
         format=reading.format,
         size=size,
         shapes={output.name: list(output.shape) for output in outputs},
@@ -119,7 +129,7 @@ def _layout(
         grid_offset=_grid_offset(reading, outputs) if settings.grid_offset is None else settings.grid_offset,
         boxes=reading.boxes,
         coding=coding,
-        box_activation="sigmoid" if coding == "anchors" and activation == "sigmoid" else "none",
+        box_activation="sigmoid" if coding in ("anchors", "darknet") and are_logits else "none",
         normalised=normalised,
         objectness=reading.objectness,
         scores=reading.scores,
@@ -131,13 +141,53 @@ def _layout(
         nms=None if is_plain_set else nms["suppression"] if nms else USUAL_NMS,
         anchors_assumed=anchors_assumed,
     )
+    if coding == "priors":
+        layout["variances"] = list(map(float, settings.variances or USUAL_VARIANCES))
+        layout["y_first"] = (settings.boxes or "").startswith("yxyx")
+    return layout
+
+
+def _require_known_coding(layout: Layout, settings: TaskSettings, squares: bool) -> None:
+    """Families whose maps look alike decode them differently, and a wrong choice still gives boxes on the objects.
+
+    `squares` says that the source model went on to multiply its anchors by squares, as only YOLOv5's coding does.
+    """
+    if layout["anchors_assumed"]:
+        return  # no application gets its boxes
+    if layout["coding"] == "anchors" and not (settings.format or squares):
+        raise UserError(
+            "The model ends before its decoding, and its maps do not show which of two YOLO families it is",
+            "For YOLOv5, YOLOv7 or Scaled-YOLOv4, add task.format=yolov5. For Darknet's YOLOv3 or YOLOv4, add "
+            "task.format=yolov3, and any scale_x_y of its levels, the finest first, as in "
+            "'task.centre_scales=[1.2,1.1,1.05]'.",
+        )
+    if layout["coding"] == "priors" and not settings.variances:
+        raise UserError(
+            "The model ends before its decoding, and its offsets do not show their order or their variances",
+            "Add those that it was trained with: 'task.variances=[0.1,0.2]' for most SSDs, or 'task.variances=[1,1]' "
+            "for RetinaNet. If its offsets are y, x, height and width, as TensorFlow's are, add task.boxes=yxyx too.",
+        )
+
+
+def _confirmed(layout: Layout, outputs: Sequence[Output], settings: TaskSettings, probe: Probe | None) -> Layout:
+    """What the user left open is tried on the model. Picked rows, unlike a map's, show their form in no other way."""
+    if layout["coding"] in FINISHED and not settings.boxes:
+        found = probe.box_form(layout) if probe else None
+        return found or {**layout, "form_assumed": not settings.format and any(each.has("TopK") for each in outputs)}
+    if layout["coding"] in ("distances", "priors") and settings.grid_offset is None and probe:
+        return probe.grid_offset(layout) or layout
+    # YOLOX's offsets have both signs. These are distances to a box's sides, as FCOS gives them.
+    boxes = next(output for output in outputs if output.name == layout["boxes"][0]["output"])
+    if layout["coding"] == "cells" and not settings.format and (boxes.has("Relu") or boxes.has("Exp")):
+        return {**layout, "form_assumed": True}
+    return layout
 
 
 def _anchors_come_first(reading: Reading, output: Output) -> bool:
     if reading.boxes[0]["inner"] > 1:
         return True
     columns, lines = next(iter(output.maps), (0, 0))
-    return reading.format == "yolov5" and output.shape[1:3] != (lines, columns)
+    return reading.format in ("yolov3", "yolov5") and output.shape[1:3] != (lines, columns)
 
 
 def _grid_offset(reading: Reading, outputs: Sequence[Output]) -> float:
@@ -161,7 +211,10 @@ def _is_convincing(layout: Layout, outputs: Sequence[Output]) -> bool:
 
 def _head(layout: Layout, model: ir.Model, had_nms: bool) -> Head:
     reason = f"its outputs are laid out as task.format={layout['format']}"
-    if layout["coding"] in ("xyxy", "xywh", "yxyx"):
+    if layout.get("form_assumed"):
+        remedy = f"Set task.boxes to {' or '.join(FINISHED)}" if layout["coding"] in FINISHED else "Give it whole"
+        reason += f". Nothing shows how its boxes are to be read. {remedy}, for a bundle that decodes them"
+    elif layout["coding"] in FINISHED:
         reason += f", with task.boxes={layout['coding']}{'n' if layout['normalised'] else ''}"
     else:
         reason += ", before their decoding"

@@ -159,7 +159,9 @@ class Detection(Task[Detections, Tally]):
         levels = sorted(self.layout["levels"], key=lambda level: level["stride"])
         anchors = [[round(side) for anchor in level["anchors"] for side in anchor] for level in levels]
         setting = shell_override("task.anchors", json.dumps(anchors, separators=(",", ":")))
-        example = "YOLOv5's usual ones are" if self.layout["format"] == "yolov5" else "The form is"
+        example = "The form is 'task.variances=[0.1,0.2]'"
+        if (name := self.layout["format"]) != "ssd":
+            example = f"Darknet's YOLOv3 and YOLOv4 are of the format yolov3. The usual settings are task.format={name}"
         return UserError(
             "The model ends before its anchors are applied, so its boxes cannot be compared with the labels",
             f"Give the widths and heights that it was trained with, in pixels, for each level. {example} {setting}",

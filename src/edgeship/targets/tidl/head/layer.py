@@ -67,6 +67,8 @@ def _obstacles(layout: Layout) -> Iterator[str]:
         yield f"its boxes are measured from {layout['grid_offset']:g} of a cell, not {FAMILIES[name].grid_offset:g}"
     if name == "yolov8" and boxes["stop"] - boxes["start"] != 4 * YOLOV8_BINS:
         yield f"its distances are not in {YOLOV8_BINS} bins"
+    if layout.get("y_first"):
+        yield "its offsets begin with y"
     if layout["nms"] and layout["nms"]["across_classes"]:
         yield "its NMS suppresses across classes"
     if layout["activation"] == "none":

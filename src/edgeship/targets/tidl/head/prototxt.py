@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from edgeship.results.detector import Layout, Level
 from edgeship.targets.tidl.head.layer import FAMILIES, score_columns
 from edgeship.targets.tidl.head.priors import priors_of
-from edgeship.tasks.detection.decoder import MAX_CANDIDATES, MAX_DETECTIONS, PRIOR_VARIANCES
+from edgeship.tasks.detection.decoder import MAX_CANDIDATES, MAX_DETECTIONS
 
 Message = Mapping[str, object]  # a list is a repeated field, and a string is written as it is
 TOP_K = MAX_CANDIDATES // 10  # of one class, into NMS
@@ -34,7 +34,7 @@ def _yolo_level(tensor: str, level: Level) -> Message:
 
 
 def _prior_box(level: Level, layout: Layout) -> Message:
-    priors, (centre, size) = priors_of(level["anchors"]), PRIOR_VARIANCES
+    priors, (centre, size) = priors_of(level["anchors"]), layout["variances"]
     assert priors is not None
     return {
         "min_size": priors.min_sizes,
