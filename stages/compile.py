@@ -17,12 +17,12 @@ from edgeship.results.finished import as_shipped
 from edgeship.results.frames import PREPROCESS
 from edgeship.results.model import IMPORT, INTERFACE
 from edgeship.results.quantization import QUANTIZATION
-from edgeship.results.task import TASK
+from edgeship.results.task import TASK, TaskRecord
 from edgeship.targets.base import Build
 
 if TYPE_CHECKING:
     from edgeship.evaluate.settings import Thresholds
-    from edgeship.frames.frameset import Feed
+    from edgeship.frames.frameset import Feed, FrameSet
 
 logger = logging.getLogger(__name__)
 
@@ -73,10 +73,10 @@ def run(job: Job) -> None:
     size = built.size_bytes or _size(build.bundle, built.left_behind)
     state = build.calibration.state
     count = min(max(target.reference_frames, REFERENCE_STEPS if state else 0), len(build.calibration))
-    real = [build.calibration[index] for index in range(count)]
     imported, quantized = as_shipped(job.out, build.imported), as_shipped(job.out, build.quantized)
-    references, blank = _stand_ins(build, imported / "float.onnx", count)
     interface, task = INTERFACE.read(imported), TASK.read(quantized)
+    chosen, references, blank = _reference_frames(build.calibration, imported / "float.onnx", task, count)
+    real = _from_rest(build.calibration, [build.calibration[index] for index in chosen])
     names = partial(class_names, job.inputs["frames"])
     description = describe(build.bundle, target, interface, build.preprocess, task, names, state)
     manifest = seal(build.bundle, target, built, interface, references, real, description, state)
@@ -90,7 +90,7 @@ def run(job: Job) -> None:
         "findings": findings,
         "offload": built.offload,
         "size_bytes": size,
-        "reference_frames": build.calibration.names[:count],
+        "reference_frames": [build.calibration.names[index] for index in chosen],
     }
     if built.layers:
         record["layers"] = built.layers
@@ -126,14 +126,26 @@ def _empty_build(job: Job) -> Build:
     )
 
 
-def _stand_ins(build: Build, float_model: Path, count: int) -> tuple[list[Feed], list[str]]:
+def _reference_frames(
+    calibration: FrameSet, float_model: Path, task: TaskRecord, count: int
+) -> tuple[list[int], list[Feed], list[str]]:
+    """The places of the real ones, the made-up ones, and the outputs that those leave blank."""
+    from edgeship.frames.liveliness import Liveliness
     from edgeship.frames.stand_ins import stand_ins
     from edgeship.graph import runtime
 
     model = runtime.session(float_model, optimise=True)
-    frames, blank = stand_ins(build.calibration, count, partial(runtime.run, model))
-    at_rest = {name: build.calibration[0][name] for name in build.calibration.state}  # a state remembers real frames
-    return [frame | at_rest for frame in frames], blank
+    layouts = [head["layout"] for head in task["heads"] if "layout" in head]
+    scores = [part for layout in layouts for part in (*layout["objectness"], *layout["scores"])]
+    liveliness = Liveliness(calibration, partial(runtime.run, model), scores)
+    frames, blank = stand_ins(calibration, count, liveliness)
+    return liveliness.real_frames(count), _from_rest(calibration, frames), blank
+
+
+def _from_rest(calibration: FrameSet, frames: list[Feed]) -> list[Feed]:
+    """A sequence is run from a state of zeros. Any other would also remember real frames."""
+    at_rest = {name: calibration[0][name] for name in calibration.state}
+    return [frame | at_rest for frame in frames]
 
 
 def _size(bundle: Path, left_behind: str | None) -> int:

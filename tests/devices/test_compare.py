@@ -1,3 +1,5 @@
+from functools import partial
+
 import numpy as np
 import pytest
 from hypothesis import given
@@ -175,6 +177,17 @@ def test_a_detectors_scores_are_judged_against_their_own_size(columns, fault):
     found[..., columns] = fault(found[..., columns])
     with pytest.raises(OutputMismatch, match=f"from column {columns.start}"):
         judge_detector(found)
+
+
+def test_a_detector_that_lost_its_only_object_is_wrong():
+    expected = np.concatenate([BOXES, np.zeros((3, 1, 2, 2000), np.float32)], axis=2)
+    found, expected = expected, changed(expected, np.s_[1, 0, 4, 70], 0.9)
+    scores = [{"output": "y", "width": 6, "inner": 2000, "start": 4, "stop": 6}]
+    manifest = {"task": {"heads": [{"layout": {"objectness": [], "scores": scores}}]}}
+    for judge in partial(distance, tolerance=0.1), partial(check_detector_parts, "y", manifest=manifest):
+        judge(changed(expected, np.s_[1, 0, 4, 70], 0.8), expected)
+        with pytest.raises(OutputMismatch, match="is blank"):
+            judge(found, expected)
 
 
 def test_a_detector_that_lost_one_class_is_wrong():

@@ -1,7 +1,18 @@
 import numpy as np
 import pytest
 
-from edgeship.frames.stand_ins import stand_ins
+from edgeship.frames import stand_ins as making
+from edgeship.frames.liveliness import Liveliness
+
+
+class Frames(list):
+    def __init__(self, frames, **state):
+        super().__init__(frames)
+        self.state = state
+
+
+def stand_ins(real, count, model):
+    return making.stand_ins(real, count, Liveliness(Frames(real), model))
 
 
 def scenes(shape, dtype):
@@ -43,3 +54,28 @@ def test_frames_are_sought_that_wake_a_quiet_output_and_one_that_stays_blank_is_
 
     made, blank = stand_ins(real, 2, model)
     assert blank == ["never"] and any(model(frame)["rare"].any() for frame in made)
+
+
+def watching(events, steps=64):
+    return [{"x": np.float32(step in events)} for step in range(steps)]
+
+
+OBJECTNESS = [{"output": "y", "width": 6, "inner": 1, "start": 4, "stop": 5}]
+RARE = {
+    "a mask": (lambda x: np.eye(8) * x, []),
+    "a lone probability": (lambda x: np.full((1, 1), x + 1e-4), []),
+    "scores beside boxes": (lambda x: np.array([[300, 200, 1e-4], [50, 100, x]]), []),
+    "objectness beside offsets": (lambda x: np.array([[1, -1, 2, 0, 0, 0.9], [0, 2, 1, -1, x, 0.1]]), OBJECTNESS),
+}
+
+
+@pytest.mark.parametrize(("output", "scores"), RARE.values(), ids=RARE)
+@pytest.mark.parametrize("event", [1, 3, 40, 63])
+def test_a_real_frame_is_chosen_that_wakes_an_output_which_is_mostly_blank(output, scores, event):
+    chosen = Liveliness(Frames(watching([event])), lambda frame: {"y": output(frame["x"])}, scores).real_frames(3)
+    assert event in chosen and len(set(chosen) & {0, 1, 2}) == 2 + (event < 3)
+
+
+def test_a_stream_is_verified_on_an_unbroken_run_in_which_something_happens():
+    chosen = Liveliness(Frames(watching([500], 1024), s="t"), dict).real_frames(16)
+    assert 500 in chosen and chosen == list(range(chosen[0], chosen[0] + 16))

@@ -4,70 +4,25 @@ A picture is replaced by overlapping discs and boxes of every size ("dead leaves
 spectrum of a photograph. Each has the colour of one real pixel, from a place that has nothing to do with its own.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from itertools import islice
 
 import numpy as np
 
 from edgeship.frames.frameset import Feed, FrameSet
+from edgeship.frames.liveliness import Liveliness
 
-SOURCES = 16  # real frames that give their colours, and the range of the outputs
+SOURCES = 16  # real frames that give their colours
 SHAPES = 300
 FEWEST_PAINTED = 256  # values; a smaller input is taken for measurements, each with a range of its own
 MOST_CHANNELS = 4  # of a picture whose channels come last
 MOST_TRIES = 48
-LIVELY = 0.25  # of the range that real frames give a part of an output
-SMALL_PART = 1 / 16  # channels below this share of the largest value are a part of their own, as scores beside boxes
 
 
-def stand_ins(real: FrameSet, count: int, model: Callable[[Feed], Feed]) -> tuple[list[Feed], list[str]]:
-    """The stand-ins, and the names of the outputs that stay blank on them although real frames move them.
-
-    A device that lost an output would pass on frames that leave it blank, so the liveliest of many tries are kept.
-    """
+def stand_ins(real: FrameSet, count: int, liveliness: Liveliness) -> tuple[list[Feed], list[str]]:
+    """The liveliest of many tries, and the names of the outputs that stay blank on them."""
     sources = [real[index] for index in range(min(len(real), SOURCES))]
-    parts = _Parts([model(frame) for frame in sources[:count]])
-    tries = ((frame, parts.liveliness(model(frame))) for frame in made_up(sources))
-    chosen = list(islice(tries, count))
-
-    def reach(frames: list[tuple[Feed, np.ndarray]]) -> np.ndarray:
-        return np.minimum(np.max([liveliness for _, liveliness in frames], axis=0), LIVELY)
-
-    for _ in range(MOST_TRIES - count):
-        if (reach(chosen) >= LIVELY).all():
-            break
-        new = next(tries)
-        exchanges = ([*chosen[:place], new, *chosen[place + 1 :]] for place in range(count))
-        chosen = max([chosen, *exchanges], key=lambda frames: np.sqrt(reach(frames)).sum())
-    blank = [name for (name, _, _), reached in zip(parts.parts, reach(chosen)) if reached == 0]
-    return [frame for frame, _ in chosen], list(dict.fromkeys(blank))
-
-
-class _Parts:
-    """The parts of the outputs that vary within real frames: each one's output, its places in that, and its range."""
-
-    def __init__(self, answers: list[Feed]) -> None:
-        self.parts: list[tuple[str, np.ndarray, float]] = []
-        for name in answers[0]:
-            outputs = [_numbers(answer[name]) for answer in answers]
-            for places in _places(np.abs(outputs).max(axis=0)):
-                if places.any() and (span := max(np.ptp(output[places]) for output in outputs)):
-                    self.parts.append((name, places, span))
-
-    def liveliness(self, answer: Feed) -> np.ndarray:
-        return np.array([np.ptp(_numbers(answer[name])[places]) / span for name, places, span in self.parts])
-
-
-def _numbers(output: np.ndarray) -> np.ndarray:
-    return np.nan_to_num(np.atleast_1d(output).astype(np.float32), posinf=0, neginf=0)
-
-
-def _places(sizes: np.ndarray) -> Iterator[np.ndarray]:
-    yield np.ones(sizes.shape, bool)
-    for axis in range(sizes.ndim if sizes.size else 0):
-        peaks = sizes.max(axis=tuple(other for other in range(sizes.ndim) if other != axis), keepdims=True)
-        if peaks.size < sizes.size:
-            yield np.broadcast_to(peaks < peaks.max() * SMALL_PART, sizes.shape)
+    return liveliness.among(islice(made_up(sources), max(MOST_TRIES, count)), count)
 
 
 def made_up(sources: list[Feed]) -> Iterator[Feed]:

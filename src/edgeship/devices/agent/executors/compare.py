@@ -24,6 +24,7 @@ REROUNDING = 1.5  # two independent errors of one size are sqrt(2) times that ap
 SCATTER = 3  # times its usual error, by which a lone value can be out
 LOPSIDED = 4  # times as many values side with another frame as with their own; by chance it is 1
 REACH = 0.25  # share of their height by which extremes may move; between runtimes, noisy detectors showed up to 0.06
+SURE = 0.5  # a probability that no rounding takes to nothing
 WIDEST = 10  # times the target's own tolerance
 UNRECOGNISABLE = 0.7  # an output that is all zeros, or noise, scores 1 or more
 
@@ -97,6 +98,7 @@ def check_detector_parts(name: str, found: np.ndarray, expected: np.ndarray, man
 
 def _check_part(found: np.ndarray, expected: np.ndarray) -> None:
     """Both are [rows, columns, more rows], of all frames."""
+    _check_sure_scores(found, expected)
     levels = np.unique(expected)
     if len(levels) <= FEW:
         return
@@ -110,6 +112,13 @@ def _check_part(found: np.ndarray, expected: np.ndarray) -> None:
     stands_out = len(levels) > SHARED_LEVELS and np.ptp(levels) > _span(levels) / 2
     if stands_out and _relative(found[None], expected[None]) > UNRECOGNISABLE:
         raise OutputMismatch("is unrecognisable")
+
+
+def _check_sure_scores(found: np.ndarray, expected: np.ndarray) -> None:
+    """Frames with a single object have too few different scores for any other check."""
+    if expected.size and expected.min() >= 0 and expected.min() + SURE < expected.max() <= 1:
+        if np.ptp(found) < SMALL_PART:
+            raise OutputMismatch(f"is blank where a score should reach {expected.max():.2g}")
 
 
 def holds_labels(name: str, expected: np.ndarray, manifest: Manifest) -> bool:
@@ -143,9 +152,11 @@ def _number_error(found: np.ndarray, expected: np.ndarray, tolerance: float, sla
         raise OutputMismatch("differs from the reference in its NaN or infinite values")
     found, expected = (values.astype(np.float64) for values in _finite(found, expected))
     error = _relative(found, expected, slack)
-    if error == 0 or error > tolerance:
+    if error > tolerance:
         return error
-    _check_small_channels(found, expected)
+    _check_small_channels(found, expected)  # whose whole range may be one step of the large ones
+    if error == 0:
+        return error
     _check_blanks(found, expected)
     _check_scores(found, expected)
     _check_order(found, expected)
@@ -185,6 +196,7 @@ def _check_small_channels(found: np.ndarray, expected: np.ndarray) -> None:
         peaks = sizes.max(axis=tuple(other for other in range(expected.ndim) if other != axis))
         small = peaks < peaks.max() * SMALL_PART
         part = expected.compress(small, axis)
+        _check_sure_scores(found.compress(small, axis), part)
         if len(np.unique(part)) > SHARED_LEVELS:
             if _relative(found.compress(small, axis), part) > UNRECOGNISABLE:
                 raise OutputMismatch(f"is wrong in its channels of small values, along axis {axis - 1}")
