@@ -1,7 +1,9 @@
 """Measures what ships against the float model, on the held-out frames."""
 
 import logging
+from collections import deque
 from collections.abc import Callable, Generator, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from dataclasses import dataclass, field
 from itertools import islice
@@ -31,6 +33,7 @@ from edgeship.results.evaluation import (
 from edgeship.results.task import TaskRecord
 from edgeship.tasks.evidence import RISK
 
+AHEAD = 2  # feeds
 LAYER_FRAMES = 4
 LAYER_STRIDE = 16  # steps between those of a stream, whose first steps have next to no state
 OWN_STATE = "'{1}' is state: each model is fed its own as '{0}', step after step."
@@ -138,10 +141,20 @@ def _outputs(subject: Subject, heldout: FrameSet, order: list[int]) -> Generator
         for model in (_float(subject.float_model), shipped)
     )
     try:
-        yield from zip(order, expected, actual, strict=True)
+        with closing(_ahead(expected)) as early:
+            yield from zip(order, early, actual, strict=True)
     finally:
         if isinstance(actual, Generator):
             actual.close()
+
+
+def _ahead(outputs: Iterator[Feed]) -> Generator[Feed]:
+    """Computes the next few in a thread, on the core that decoding and scoring would leave idle."""
+    with ThreadPoolExecutor(1) as thread:
+        waiting = deque(thread.submit(next, outputs, None) for _ in range(AHEAD))
+        while (found := waiting.popleft().result()) is not None:
+            waiting.append(thread.submit(next, outputs, None))
+            yield found
 
 
 def _few(subject: Subject, heldout: FrameSet) -> list[Feed]:
