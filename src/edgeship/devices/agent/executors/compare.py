@@ -116,9 +116,9 @@ def _check_part(found: np.ndarray, expected: np.ndarray) -> None:
 
 def _check_sure_scores(found: np.ndarray, expected: np.ndarray) -> None:
     """Frames with a single object have too few different scores for any other check."""
-    if expected.size and expected.min() >= 0 and expected.min() + SURE < expected.max() <= 1:
-        if np.ptp(found) < SMALL_PART:
-            raise OutputMismatch(f"is blank where a score should reach {expected.max():.2g}")
+    has_one = expected.size > 0 and SURE <= expected.min() + SURE < expected.max() <= 1
+    if has_one and np.ptp(found) < SMALL_PART:
+        raise OutputMismatch(f"is blank where a score should reach {expected.max():.2g}")
 
 
 def holds_labels(name: str, expected: np.ndarray, manifest: Manifest) -> bool:
