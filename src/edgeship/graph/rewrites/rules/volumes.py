@@ -1,6 +1,7 @@
 """Layers on more than four axes, as in networks for video and for volumes, restated on four."""
 
 from math import prod
+from typing import Any
 
 import onnx_ir as ir
 
@@ -69,7 +70,7 @@ def pooled(d: Draft, x: ir.Value, axes: list[Window]) -> ir.Value:
     """The node's pool over two of its windows. Their padding stays as it is, since an average may count it."""
     if all(w.kernel == w.stride == 1 and not w.before and not w.after for w in axes):
         return x
-    window = {
+    window: dict[str, Any] = {
         "kernel_shape": [w.kernel for w in axes],
         "strides": [w.stride for w in axes],
         "dilations": [w.dilation for w in axes],
