@@ -21,6 +21,7 @@ PRIMARY = "config"
 NAMES_PRIMARY = "hydra.job.config_name"  # what --config-name stands for
 PRODUCT = "product"  # its files hold many configs, so they are no group of Hydra's
 UNCOMPOSED = "uncomposed"  # the job name of a sweep's point whose overrides do not compose
+Merged = tuple[DictConfig, dict[str, Any]]  # a config, and its single values by their dotted keys
 
 
 class MergingOnce:
@@ -29,28 +30,29 @@ class MergingOnce:
     def __init__(self, loader: ConfigLoader) -> None:
         self.loader = loader
         self.groups = set(loader.list_groups("")) - {PRODUCT}
-        self.merged: dict[tuple[str, ...], DictConfig] = {}  # by choice of files
+        self.merged: dict[tuple[str, ...], Merged] = {}  # by choice of files
 
     def load(self, overrides: list[str]) -> DictConfig:
         values = self._values(overrides)
         if not all(map(_only_sets, values)):
             return self.from_files(overrides)
-        return _with_values(copy.deepcopy(self._merged(overrides)), values, overrides)
+        return _with_values(copy.deepcopy(self._merged(overrides)[0]), values, overrides)
 
     @contextmanager
     def lent(self, overrides: list[str]) -> Iterator[DictConfig]:
-        """The same config for the length of a block. Only the groups that it sets are copied, to be put back."""
+        """The same config for the length of a block. If it sets only single values, it is not copied but put back."""
         values = self._values(overrides)
-        touched = {"out", *(override.key_or_group.partition(".")[0] for override in values)}
-        if not (all(map(_only_sets, values)) and touched <= set(merged := self._merged(overrides))):
-            yield self.load(overrides)
-            return
-        originals = OmegaConf.masked_copy(merged, sorted(touched))
-        try:
-            yield _with_values(merged, values, overrides)
-        finally:
-            for key, original in originals.items_ex(resolve=False):
-                merged[key] = original
+        if all(_only_sets(override) and not isinstance(override.value(), dict) for override in values):
+            merged, originals = self._merged(overrides)
+            touched = {"out", *(override.key_or_group for override in values)}
+            if touched <= originals.keys():
+                try:
+                    yield _with_values(merged, values, overrides)
+                finally:
+                    for key in touched:
+                        OmegaConf.update(merged, key, originals[key], merge=False)
+                return
+        yield self.load(overrides)
 
     def from_files(self, overrides: list[str], run_mode: RunMode = RunMode.RUN) -> DictConfig:
         load = partial(self.loader_for(overrides).load_configuration, primary(overrides), run_mode=run_mode)
@@ -85,10 +87,14 @@ class MergingOnce:
                 raise ConfigCompositionException(f"{override.key_or_group} takes the name of one file, not a list")
         return values
 
-    def _merged(self, overrides: list[str]) -> DictConfig:
+    def _merged(self, overrides: list[str]) -> Merged:
         choices = tuple(text for text in overrides if self._chooses_files(parse(text)))
         if choices not in self.merged:
-            self.merged[choices] = self.from_files(list(choices))
+            composed = self.from_files(list(choices))
+            self.merged[choices] = (
+                composed,
+                dict(_single_values(cast(dict[str, Any], OmegaConf.to_container(composed)))),
+            )
         return self.merged[choices]
 
     def _chooses_files(self, override: Override) -> bool:
@@ -107,6 +113,14 @@ def _with_values(composed: DictConfig, values: list[Override], overrides: list[s
             raise ConfigCompositionException(f"Cannot set {override.input_line}") from error
     composed.hydra.overrides.task = [text for text in overrides if not parse(text).is_hydra_override()]
     return composed
+
+
+def _single_values(section: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+    for name, value in section.items():
+        if isinstance(value, dict):
+            yield from _single_values(value, f"{prefix}{name}.")
+        elif "." not in str(name):
+            yield f"{prefix}{name}", value
 
 
 def _current(composed: DictConfig, key: str) -> object:
@@ -136,6 +150,11 @@ class SweepLoader:
     def __init__(self, merging: MergingOnce, saved: list[str]) -> None:
         self.merging = merging
         self.saved = saved  # the project's own settings, which every point starts from
+        self._validated: dict[tuple[str, ...], DictConfig] = {}
+
+    def __getstate__(self) -> dict[str, object]:
+        """A launcher sends the loader with each job, which needs no other job's config."""
+        return vars(self) | {"_validated": {}}
 
     def load_configuration(self, config_name: str, overrides: list[str], run_mode: RunMode, **_: Any) -> DictConfig:
         try:
@@ -148,8 +167,12 @@ class SweepLoader:
         return bare
 
     def load_sweep_config(self, master_config: DictConfig, sweep_overrides: list[str]) -> DictConfig:
+        """A sweeper asks for each point only to validate it, and its launcher then asks again."""
+        point = self._validated.pop(key := tuple(sweep_overrides), None)
+        if point is not None and OmegaConf.is_missing(point.hydra.job, "num"):  # no launcher has had it
+            return point
         hydras_own = cast(list[str], OmegaConf.to_container(master_config.hydra.overrides.hydra))  # not interpolated
-        point = self.load_configuration(PRIMARY, [*hydras_own, *sweep_overrides], RunMode.RUN)
+        point = self._validated[key] = self.load_configuration(PRIMARY, [*hydras_own, *sweep_overrides], RunMode.RUN)
         OmegaConf.copy_cache(master_config, point)  # so that ${now:...} is the same for every point
         return point
 

@@ -76,11 +76,14 @@ def settle_output(composed: DictConfig) -> None:
     OmegaConf.register_new_resolver("hydra", _hydra_setting, replace=True)
     if "hydra" not in composed:  # a sweep's point
         return
-    out = cast(dict[str, str], OmegaConf.to_container(OmegaConf.masked_copy(composed, "out")))["out"]
-    run_dir = cast(dict[str, str], OmegaConf.to_container(composed.hydra.run))["dir"]
+    out, run_dir = _unresolved(composed, "out"), _unresolved(composed.hydra.run, "dir")
     if out == Config.out and run_dir != HYDRAS_RUN_DIR:
         composed.out = out = "${hydra:run.dir}"
     composed.hydra.runtime.output_dir = "${hydra.run.dir}" if "${hydra" in out else "${out}"
+
+
+def _unresolved(section: DictConfig, key: str) -> str:
+    return str(section.items_ex(resolve=False, keys=[key])[0][1])
 
 
 def _hydra_setting(path: str, *, _root_: DictConfig) -> object:
