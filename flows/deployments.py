@@ -1,9 +1,7 @@
 """The deployments: default, sweep, promote, rollback and sync. They all run in the project's folder."""
 
-import fcntl
-import os
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -22,10 +20,10 @@ from edgeship.flows import artifacts, cluster, results, tasks
 from edgeship.flows.local import deploy_with_retries, finish_all
 from edgeship.flows.project import Project
 from edgeship.flows.server import FLOW, require_api
-from edgeship.pipeline.config import FlowSettings
-from edgeship.pipeline.overrides import compose_without_code, quoted, refuse_indirection
+from edgeship.pipeline.config import Config, FlowSettings
+from edgeship.pipeline.overrides import compose_without_code, refuse_indirection
 from edgeship.pipeline.run import Executor, Pending
-from edgeship.pipeline.store import Store, digest
+from edgeship.pipeline.store import Store
 from edgeship.pipeline.work import Done, Work
 from edgeship.report.terminal import run_text, sweep_text
 from edgeship.results.api import SweepResult
@@ -50,10 +48,9 @@ def default(
     product: ProductChoice = None,
 ) -> None:
     """Every stage of one config or product. What is left empty comes from the project's params.yaml and conf/."""
-    project = Project(Path.cwd(), trusted=False)
+    project = _project()
     settings = _settings(overrides, {"model.path": model, "frames.path": frames, "target": target, "product": product})
-    with _own_out(project, settings) as out:
-        result = project.run([*settings, *out], tasks.run_as_tasks)
+    result = project.run(settings, tasks.run_as_tasks)
     get_run_logger().info("%s", run_text(result.summary))
     artifacts.publish(result.summary, result.out)
 
@@ -63,10 +60,10 @@ def sweep(
     overrides: Overrides = None, model: ModelPath = None, frames: FramesPath = None, target: TargetChoice = None
 ) -> None:
     """A grid as one flow, with a task for each distinct stage that is not cached. Commas separate a key's values."""
-    project = Project(Path.cwd(), trusted=False)
+    project = _project()
     settings = _settings(overrides, {"model.path": model, "frames.path": frames, "target": target})
-    with _own_out(project, settings, sweeping=True) as out, results.leaving_failure([*settings, *out], project.folder):
-        result = _sweep([*settings, *out], project)
+    with results.leaving_failure(settings, project.folder):
+        result = _sweep(settings, project)
     get_run_logger().info("%s", sweep_text(result.summary))
     artifacts.publish(result.summary, result.out)
 
@@ -80,7 +77,7 @@ def promote(
 ) -> None:
     """Put a release that one device has verified live on another, with no rebuild."""
     artifacts.label_flow_run(f"promote-{release}", [])
-    project = Project(Path.cwd(), trusted=False)
+    project = _project()
     _report_hosts(project.promote(release, source, _settings(overrides, {"device": device})))
 
 
@@ -92,7 +89,7 @@ def rollback(
 ) -> None:
     """Return a device to an earlier release."""
     artifacts.label_flow_run("rollback", [])
-    project = Project(Path.cwd(), trusted=False)
+    project = _project()
     config = project.device_config(_settings(overrides, {"device": device, "device.rollback_to": release}))
     _report_hosts(rollout.rollback(config.device, project.folder))
 
@@ -101,7 +98,7 @@ def rollback(
 def sync(device: DeviceChoice = None, overrides: Overrides = None) -> None:
     """Give each board the release that it missed. It suits a schedule."""
     artifacts.label_flow_run("sync", [])
-    project = Project(Path.cwd(), trusted=False)
+    project = _project()
     config = project.device_config(_settings(overrides, {"device": device}))
     found, deployed = copying.sync(config.device, project.folder)
     _report_hosts(deployed)
@@ -109,24 +106,13 @@ def sync(device: DeviceChoice = None, overrides: Overrides = None) -> None:
         raise UserError(f"Not every board could be asked. {' '.join(silent)}", "Run it again when they answer.")
 
 
+def _project() -> Project:
+    return Project(Path.cwd(), trusted=False, run_id=flow_run.id)
+
+
 def _settings(overrides: list[str] | None, named: dict[str, str | None]) -> list[str]:
     """One layer, as on a command line: `target` must not drop the `target.release` that is among the overrides."""
     return [*(overrides or []), *(f"{key}={value}" for key, value in named.items() if value)]
-
-
-@contextmanager
-def _own_out(project: Project, settings: list[str], *, sweeping: bool = False) -> Iterator[list[str]]:
-    """Hold `out` for this flow run. If another holds it, give the override for a folder of this one's own."""
-    with results.leaving_failure(settings, project.folder):
-        refuse_indirection(settings)
-        out = (compose_without_code(settings, project.composer.shared) if sweeping else project.config(settings)).out
-    with ExitStack() as held:
-        own = []
-        try:
-            held.enter_context(project.store.lock(f"out.{digest(out)[:16]}", fcntl.LOCK_EX | fcntl.LOCK_NB))
-        except BlockingIOError:
-            own = [f"out={quoted(os.path.relpath(Path(out, 'runs', str(flow_run.id))))}"]
-        yield own
 
 
 def _report_hosts(hosts: list[Deployment]) -> None:
@@ -138,11 +124,15 @@ def _report_hosts(hosts: list[Deployment]) -> None:
 
 def _sweep(overrides: list[str], project: Project) -> SweepResult:
     refuse_indirection(overrides)
-    store = project.store
     shared = compose_without_code(overrides, project.composer.shared)
     points = project.composer.grid(overrides)
-    project.begin_sweep(shared, overrides)
-    runs = []
+    with project.sweeping(shared, overrides):
+        _run_points(points, shared, project)
+        return project.end_sweep(shared)
+
+
+def _run_points(points: list[list[str]], shared: Config, project: Project) -> None:
+    store, runs = project.store, []
     for number, point in enumerate(points):
         try:
             config = results.point_config(project.config(point), shared, number)
@@ -157,7 +147,6 @@ def _sweep(overrides: list[str], project: Project) -> SweepResult:
             return partial(Done, entry, cached=True, seconds=0.0) if entry else submit(work)
 
         finish_all(runs, store, start, deploy_with_retries, artifacts.Progress(runs).update)
-    return project.end_sweep(shared)
 
 
 @contextmanager

@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Callable
+from contextlib import ExitStack
 from itertools import groupby
 
 from edgeship import interrupts
@@ -10,10 +11,12 @@ from edgeship.flows import approval
 from edgeship.pipeline.run import Run, attempting_together
 from edgeship.pipeline.store import Store
 from edgeship.report.terminal import printable
+from edgeship.results.device import Deployment
 from edgeship.stages import deploy
 
 log = logging.getLogger(__name__)
 
+TURN = "going-live"  # a lock: two runs that switched side by side could leave each board with another one's release
 Release = list[Run]  # the runs that go to a device together
 Deployer = Callable[[Release, Store, bool], None]  # as `deploy.deploy`, with retries
 
@@ -30,8 +33,10 @@ def go_live(runs: list[Run], store: Store, deployer: Deployer) -> None:
         deployer(release, store, True)
 
     def switch(release: Release) -> None:
+        begun.append((release, release[0].devices))
         deployer(release, store, False)
 
+    begun: list[tuple[Release, list[Deployment]]] = []  # each with its hosts as they were before its switch
     if not runs or runs[0].board is None:
         for run in filter(deploy.wanted, runs):
             if _all(approve, [[run]]):
@@ -39,17 +44,27 @@ def go_live(runs: list[Run], store: Store, deployer: Deployer) -> None:
         return
     boards = [list(of_board) for _, of_board in groupby(runs, lambda run: run.board)]
     releases = [release for release in boards if all(map(deploy.wanted, release))]
-    if any(run.error for run in runs):
+    if not releases or any(run.error for run in runs):
         return
     hosts = sum(len(release[0].config.device.addresses()) or 1 for release in releases)
-    if hosts > 1 and not runs[0].trial and not _all(hold, releases):
-        return
-    switched = False
-    try:
-        switched = _all(approve, releases) and _all(switch, releases)
-    finally:
-        if not switched:
-            _take_back(releases, store)
+    with ExitStack() as turn:
+        turn.enter_context(store.lock(TURN))
+        if hosts > 1 and not runs[0].trial and not _all(hold, releases):
+            return
+        if any(release[0].config.device.approval for release in releases):
+            turn.close()  # a person may take a day
+            if not _all(approve, releases):
+                return
+            turn.enter_context(store.lock(TURN))
+        else:
+            releases = [release for release in releases if not deploy.is_live(release)]
+        turn.enter_context(interrupts.also_when_terminated())
+        switched = False
+        try:
+            switched = _all(switch, releases)
+        finally:
+            if not switched:
+                _take_back(begun, store)
 
 
 def _all(step: Callable[[Release], None], releases: list[Release]) -> bool:
@@ -63,16 +78,16 @@ def _all(step: Callable[[Release], None], releases: list[Release]) -> bool:
     return True
 
 
-def _take_back(releases: list[Release], store: Store) -> None:
+def _take_back(begun: list[tuple[Release, list[Deployment]]], store: Store) -> None:
     """Return the boards that have switched, and say so in the errors."""
-    undone = [(release[0].board, host) for release in releases for host in deploy.undo(release, store)]
+    undone = [(release[0].board, host) for release, held in begun for host in deploy.undo(release, store, held)]
     sentences = []
     if back := [f"{host['host']} ({board})" for board, host in undone if host["ok"]]:
         sentences.append(f"The switch was taken back on {', '.join(back)}.")
     for board, host in undone:
         if not host["ok"]:
-            sentences.append(f"The new release is still live on {host['host']} ({board}): {host['error']}")
-    failed = [run for release in releases for run in release if run.error]
+            sentences.append(f"{host['host']} ({board}) could not be taken back: {host['error']}")
+    failed = [run for release, _ in begun for run in release if run.error]
     for run in failed if sentences else []:
         assert run.error is not None
         run.error = UserError(run.error.cause, " ".join([*sentences, "Mend that, and run it again."]))

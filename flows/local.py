@@ -56,9 +56,9 @@ def finish_all(runs: list[Run], store: Store, start: Executor, deployer: Deploye
         except KeyboardInterrupt:
             for run in runs:
                 run.failed_stage, run.error = "Ctrl-C", UserError("Interrupted", "Run again to go on from here.")
-                leave_results(run)
+                leave_results(run, store)
             raise
-        return [leave_results(run) for run in runs]
+        return [leave_results(run, store) for run in runs]
 
 
 @contextmanager

@@ -1,6 +1,7 @@
 """A project's runs, checks and sweeps, in this process. The API, the commands, Prefect and DVC all call it."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
 from functools import cached_property, partial
 from pathlib import Path
@@ -8,7 +9,7 @@ from pathlib import Path
 from edgeship import logs
 from edgeship.devices import copying
 from edgeship.errors import UserError
-from edgeship.flows import approval, dispatch, local, products, results
+from edgeship.flows import approval, claims, dispatch, local, products, results
 from edgeship.pipeline.compose import Composer
 from edgeship.pipeline.config import Config
 from edgeship.pipeline.dvc_graph import DvcGraph, graph_of
@@ -33,11 +34,14 @@ Announce = Callable[[int, Summary], None]  # told of each point of a sweep as it
 class Project:
     """A folder with its conf/ and its store. It must be the working folder of the process."""
 
-    def __init__(self, folder: Path, *, store_in: Path | None = None, trusted: bool = True) -> None:
+    def __init__(
+        self, folder: Path, *, store_in: Path | None = None, trusted: bool = True, run_id: str | None = None
+    ) -> None:
         """Overrides that are not `trusted`, as a Prefect deployment's are not, may not name code or commands."""
         self.folder = folder
         self.store = Store(store_in or folder)
         self.trusted = trusted
+        self.run_id = run_id  # names the folder for its results, if another run has `out`
 
     @cached_property
     def composer(self) -> Composer:
@@ -96,25 +100,28 @@ class Project:
 
     def conclude(self, run: Run | Product, complete: Complete = local.complete_here) -> RunResult:
         """Take a run that was started to its end, and leave its results in `out`."""
-        results.begin(run)
-        with results.leaving_failure(run.overrides, self.folder):
-            return RunResult(Path(run.config.out), complete(run, self.store))
+        with claims.own_out(run.config, [each.config for each in runs_of(run)], self.store, self.run_id):
+            results.begin(run)
+            with results.leaving_failure(run.overrides, self.folder):
+                return RunResult(Path(run.config.out), complete(run, self.store))
 
     def sweep(self, overrides: list[str], announce: Announce | None = None) -> SweepResult:
         """Hydra's multirun, with any launcher and sweeper, ending in one table."""
         with results.leaving_failure(overrides, self.folder):
             shared = self.composer.shared(overrides)
-            self.begin_sweep(shared, overrides)
             run_point = partial(_run_point, self.store, shared, announce, logs.shown_level())
-            with self.store.scratch() as scratch:
+            with self.sweeping(shared, overrides), self.store.scratch() as scratch:
                 self.composer.multirun(overrides, run_point, scratch)
-            return self.end_sweep(shared)
+                return self.end_sweep(shared)
 
-    def begin_sweep(self, shared: Config, overrides: list[str]) -> None:
+    @contextmanager
+    def sweeping(self, shared: Config, overrides: list[str]) -> Iterator[None]:
         if shared.product:
             raise UserError("A product cannot be swept", "Sweep one of its models, with product=null model.path=FILE.")
-        results.begin_sweep(shared, ["-m", *overrides])
-        self.store.begin_run()
+        with claims.own_out(shared, [], self.store, self.run_id):
+            results.begin_sweep(shared, ["-m", *overrides])
+            self.store.begin_run()
+            yield
 
     def end_sweep(self, shared: Config) -> SweepResult:
         out = Path(shared.out)

@@ -8,6 +8,8 @@ from functools import partial
 from pathlib import Path
 
 from edgeship.errors import UserError
+from edgeship.files import HashOf, sha256
+from edgeship.flows import claims
 from edgeship.pipeline import keeping
 from edgeship.pipeline.compose import Composer
 from edgeship.pipeline.config import Config, marked
@@ -50,16 +52,17 @@ def check_out(run: Run) -> None:
     check_usable(Path(run.config.out), [REPORT, MARKDOWN, CONFIG, *names], _named_paths(run.config))
 
 
-def leave_results(run: Run) -> Summary:
+def leave_results(run: Run, store: Store) -> Summary:
     """Write the run's results and return its summary, exactly as summary.json holds it."""
     summary = summarise(run)
     summary["labels"] = [[frame, label] for frame, label in demo.labels(run)]
     folders = {stage: entry.folder for stage, entry in run.entries.items()}
     place = f"{run.board}/{run.name}" if run.board else point_name(run.config.out, run.trial)
     page = partial(pages.run_page, summary, folders, run.config.report.private, place)
-    leave_files(Path(run.config.out), summary, result_files(run), page, link=run.trial, checking=run.verb == "check")
+    out, checking = Path(run.config.out), run.verb == "check"
+    leave_files(out, summary, result_files(run), page, link=run.trial, checking=checking, hash_of=store.hash_of)
     if keeping.is_good_build(summary) and run.board is None:  # a product pins its builds together
-        Store.holding(run.entries["compile"]).pin({run.identity: run.entries.values()}, trial=run.trial)
+        store.pin({run.identity: run.entries.values()}, trial=run.trial)
     if run.failed_stage == "Ctrl-C":
         _tell_what_is_kept(summary)
     return summary
@@ -75,7 +78,9 @@ def leaving_failure(overrides: list[str], project: Path) -> Iterator[None]:
     except (UserError, OSError) as error:
         with suppress(UserError):
             if out := _intended_out(overrides, project):
-                _tell_what_is_kept(_leave_failure(out, explained(error, "the run"), overrides))
+                with claims.claimed(out, Store(project)) as free:
+                    if free:
+                        _tell_what_is_kept(_leave_failure(out, explained(error, "the run"), overrides))
         raise
 
 
@@ -122,7 +127,14 @@ def _leave_failure(out: Path, error: UserError, overrides: list[str], *, trial: 
 
 
 def leave_files(
-    out: Path, summary: Summary, files: Files, page: Callable[[], bytes], *, link: bool = False, checking: bool = False
+    out: Path,
+    summary: Summary,
+    files: Files,
+    page: Callable[[], bytes],
+    *,
+    link: bool = False,
+    checking: bool = False,
+    hash_of: HashOf = sha256,
 ) -> None:
     """Write a run's results. The page is made last, as it names the earlier results that were set aside."""
     with locked(out):
@@ -133,7 +145,7 @@ def leave_files(
             raise
         try:
             reports: Files = {REPORT: page(), MARKDOWN: markdown.run_markdown(summary).encode()}
-            write_results(out, summary, files | reports, link=link)
+            write_results(out, summary, files | reports, link=link, hash_of=hash_of)
         except UserError as failure:
             if summary["status"] != "failed":
                 mark_failed(summary, failure)

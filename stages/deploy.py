@@ -69,7 +69,7 @@ def deploy(runs: list[Run], store: Store, hold: bool = False) -> None:
             hold=hold,
             provenance=[] if first.trial else [provenance_of(run, store.project) for run in runs],
             real_frames={folder: run.entries["compile"].folder / REAL_FRAMES for folder, run in by_folder.items()},
-            floats={} if hold else {folder: model for folder, run in by_folder.items() if (model := _float_model(run))},
+            floats={folder: model for folder, run in by_folder.items() if (model := _float_model(run))},
             guard=Guard({folder: _challenger(run, release / folder) for folder, run in by_folder.items()}),
         )
     results = list(map(_after, first.devices, results)) or results
@@ -80,9 +80,18 @@ def deploy(runs: list[Run], store: Store, hold: bool = False) -> None:
     raise_failures([result for result in results if not (hold and result["offline"])])
 
 
-def undo(runs: list[Run], store: Store) -> list[Deployment]:
-    """Return each host that `deploy` switched to what it had. There is a result for each of those."""
-    undone = rollout.undo(runs[0].devices, device_of(runs[0].config), store.project) if runs[0].devices else []
+def is_live(runs: list[Run]) -> bool:
+    return bool(runs[0].devices) and all(device["activated"] for device in runs[0].devices)
+
+
+def undo(runs: list[Run], store: Store, held: list[Deployment]) -> list[Deployment]:
+    """Return each host that `deploy` switched to what it had. There is a result for each of those.
+
+    `held` is how the hosts were found before the switch began. One whose answer was lost may have switched too.
+    """
+    switched = [each for each in runs[0].devices if each["activated"] and each["replaced"] != each["release"]]
+    hosts = {each["host"]: each for each in [*held, *switched] if each["ok"] or each["activated"]}
+    undone = rollout.undo(list(hosts.values()), device_of(runs[0].config), store.project) if hosts else []
     returned = {result["host"] for result in undone if result["ok"]}
     for device in (device for run in runs for device in run.devices if device["host"] in returned):
         device["activated"] = False

@@ -29,6 +29,22 @@ def never_lost() -> Iterator[None]:
         raise_if_received()
 
 
+@contextmanager
+def also_when_terminated() -> Iterator[None]:
+    """In the block, `kill` and a closed terminal count as Ctrl-C, so that it can undo what it has half done."""
+    in_main_thread = threading.current_thread() is threading.main_thread()
+    fatal = [
+        one for one in (signal.SIGTERM, signal.SIGHUP) if in_main_thread and signal.getsignal(one) is signal.SIG_DFL
+    ]
+    for number in fatal:
+        signal.signal(number, _on_interrupt)
+    try:
+        yield
+    finally:
+        for number in fatal:
+            signal.signal(number, signal.SIG_DFL)
+
+
 def received() -> bool:
     return _received.is_set()
 

@@ -1,13 +1,14 @@
 """Two models on two kinds of board, declared once."""
 
 import json
+import signal
 
 import pytest
 import yaml
 
 from edgeship.errors import UserError
 from edgeship.flows.project import Project
-from support.project import small_model
+from support.project import small_model, wait_for
 from support.system import free_port
 
 MODELS = {
@@ -115,3 +116,33 @@ def test_a_product_goes_live_on_all_of_its_boards_or_on_none(project):
 
     output, live = run("frames.count=4", ok=False, use="ssh", host="127.0.0.1", port=free_port())
     assert "is live on gate, and not on kiosk" in output and live[0] != first[0]
+
+
+@pytest.mark.slow
+def test_a_run_that_is_ended_in_a_switch_leaves_all_boards_as_they_were_and_its_results_to_itself(project):
+    def live():
+        return [link.resolve().name for link in sorted(project.folder.glob("data/device/*/current"))]
+
+    stall = "if [ -e stall ]; then mv stall stalled; while [ -e stalled ]; do sleep 0.1; done; fi"
+    boards = {"gate": {"device": "local"}, "kiosk": {"device": {"restart": stall}}}
+    declare(project, {"detect": MODELS["detect"]}, boards)
+    project.sh("edgeship", "run", "product=camera")
+    first, kiosk = live(), project / "data/device/kiosk"
+    visits = project.sh("edgeship", "run", "product=camera", "-v").count("nothing has changed since")
+    assert visits == len(boards)
+
+    (kiosk / "stall").touch()
+    with project.background("edgeship", "run", "product=camera", "frames.count=4") as switching:
+        wait_for((kiosk / "stalled").exists)
+        assert not set(live()) & set(first)
+
+        assert "Another run is at work" in project.sh("edgeship", "check", "product=camera")
+        project.sh("edgeship", "run", "no.such=key", ok=False)
+        (own,) = (project / "out/runs").iterdir()
+        assert project.summary(own / "gate/detect")["status"] == project.summary(own)["status"] == "checked"
+        assert not list(project.folder.glob("out/summary.json")) + list(project.folder.glob("out/gate/*/summary.json"))
+
+        switching.send_signal(signal.SIGTERM)
+        (kiosk / "stalled").unlink()
+        assert switching.wait(60) == 130
+    assert live() == first and project.summary()["status"] == "failed"

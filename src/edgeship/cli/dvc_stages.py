@@ -9,7 +9,7 @@ from pathlib import Path
 from edgeship.cli.running import show
 from edgeship.errors import UserError
 from edgeship.files import write_json
-from edgeship.flows import local
+from edgeship.flows import claims, local
 from edgeship.flows.project import Project
 from edgeship.flows.results import begin, leaving_failure
 from edgeship.pipeline import dvc, dvc_graph
@@ -64,7 +64,9 @@ def stage(name: str) -> int:
     if isinstance(subject, Run):
         names = [stage.name for stage in subject.plan]
         subject.plan = subject.plan[: names.index(name) + 1] if name in names else []
-    begin(subject)
+    with claims.claimed(subject.config.out, project.store) as free:
+        if free:
+            begin(subject)
     with project.store.in_use():
         with local.executor_for(subject, project.store) as start:
             walk(runs_of(subject), start)

@@ -57,9 +57,10 @@ def deploy(
     """Upload a bundle, or a product's bundles, verify it on each host and make it current there.
 
     Without `activate` the release is only tried: the device keeps its record, but not its files. With `hold` it
-    goes through all but the switch, and its files stay for a later deployment. `real_frames` has, by each model's
-    folder, what `AgentClient.verify` takes; by default, what the project has kept. `order` is an earlier one that
-    these hosts missed. The first host then times the `floats`, which are likewise by folder.
+    goes through all but the switch, and its files stay for a later deployment; a lone host that has nothing to switch
+    and no approval to wait for is spared that one. `real_frames` has, by each model's folder, what
+    `AgentClient.verify` takes; by default, what the project has kept. `order` is an earlier one that these hosts
+    missed. The first host then times the `floats`, which are likewise by folder.
     """
     folder = BundleFolder(bundle)
     _refuse_unproven(folder)
@@ -75,7 +76,8 @@ def deploy(
         device.lock()
         if missed and (latest := device.order()) and latest["at"] > missed["at"]:
             raise DeviceError(f"Release {latest['release']} has gone live since, and was left so.", transient=True)
-        predecessor = _predecessor(device, new, settings) if meant and not settings.replace else None
+        live = device.live() if meant else None
+        predecessor = None if settings.replace else _predecessor(live, new, settings)
         recorded = _recorded(device, folder.models, real)
         for model, figures in recorded.items():
             if figures and _over_budget(figures, settings):
@@ -94,10 +96,12 @@ def deploy(
             raise DeviceError(f"{complaint} Use a smaller model or input, or raise device.latency_budget_ms.")
         if predecessor and guard:
             guard(predecessor, new, partial(_run, device))
-        if hold:
+        if hold and not (live and live["release"] == release and len(results) == 1 and not settings.approval):
             device.hold(release)
+            result["replaced"] = live["release"] if live else None
             log.info("%s: release %s is verified, and waits for the switch", host, release)
-        elif activate:
+            return
+        if meant:
             _note_activation(result, device.activate(order, settings, new["provenance"], prune=True))
         else:
             log.info("%s: release %s was only tried, so the current release stays", host, release)
@@ -138,15 +142,22 @@ def rollback(settings: DeviceSettings, project: Path) -> list[Deployment]:
 
 
 def undo(deployed: list[Deployment], settings: DeviceSettings, project: Path) -> list[Deployment]:
-    """Take a deployment back wherever it switched: each host returns to what it had, and forgets the new release."""
-    switched = {each["host"]: each for each in deployed if each["activated"] and each["replaced"] != each["release"]}
-    now = time.time()
+    """Take a deployment back wherever it switched: each host returns to what it had, and forgets the new release.
+
+    A host that is not known to have been activated is asked, and has no result if it has not switched.
+    """
+    switched = {each["host"]: each for each in deployed if each["replaced"] != each["release"]}
+    now, unchanged = time.time(), set()
 
     def visit(device: AgentClient, result: Deployment) -> None:
         release, earlier = str(switched[result["host"]]["release"]), result["release"]
         device.lock()
-        if (live := device.live()) and live["release"] != release:
-            raise DeviceError(f"Release {live['release']} has gone live since, and was left so.")
+        current = live["release"] if (live := device.live()) else None
+        if current != release and not switched[result["host"]]["activated"]:
+            unchanged.add(result["host"])
+            return
+        if current not in (release, None):
+            raise DeviceError(f"Release {current} has gone live since, and was left so.")
         if earlier:
             hosts = [host for host, each in switched.items() if each["replaced"] == earlier]
             order = Order(release=earlier, at=now, hosts=hosts)
@@ -156,7 +167,7 @@ def undo(deployed: list[Deployment], settings: DeviceSettings, project: Path) ->
     hosts = [host for host in unvisited_hosts(settings) if host["host"] in switched]
     results = [_not_deployed(host, switched[host["host"]]["replaced"]) for host in hosts]
     visit_all(results, visit, settings, project)
-    return results
+    return [result for result in results if result["host"] not in unchanged]
 
 
 def releases(settings: DeviceSettings, project: Path) -> list[ReleaseListing]:
@@ -235,9 +246,10 @@ def _refuse_unproven(folder: BundleFolder) -> None:
             )
 
 
-def _predecessor(device: AgentClient, new: ReleaseContents, settings: DeviceSettings) -> ReleaseContents | None:
+def _predecessor(
+    live: ReleaseContents | None, new: ReleaseContents, settings: DeviceSettings
+) -> ReleaseContents | None:
     """The live release, if it is another version of the new one. Raises if it is another project's."""
-    live = device.live()
     if live is None or live["release"] == new["release"]:
         return None
     if settings.is_projects_own() and not live["provenance"]:

@@ -14,6 +14,7 @@ from functools import cache
 from pathlib import Path
 
 from edgeship.errors import UserError
+from edgeship.pipeline.hashes import until_touched
 from edgeship.pipeline.imports import imported_names, remember_imports
 
 OURS = "edgeship"
@@ -87,9 +88,14 @@ def _shipped_units(paths: Iterable[Path]) -> Iterator[tuple[str, CodeUnit]]:
         if not path.exists():
             raise UserError(f"{path} is missing, and the target ships it", "Install the target's package again.")
         for file in path.rglob("*") if path.is_dir() else [path]:
-            name = file.relative_to(path.parent)
-            if file.is_file() and "__pycache__" not in name.parts:
-                yield f"{index}/{name.as_posix()}", CodeUnit((file,), _hash([file]), ())
+            name = str(file).removeprefix(str(path).removesuffix(path.name))
+            if file.is_file() and "__pycache__" not in name.split("/"):
+                yield f"{index}/{name}", CodeUnit((file,), _shipped_hash(file), ())
+
+
+@until_touched
+def _shipped_hash(file: Path) -> str:
+    return _hash([file])
 
 
 @cache

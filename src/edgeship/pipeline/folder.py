@@ -4,6 +4,7 @@ import fcntl
 import hashlib
 import os
 import shutil
+import stat
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
@@ -11,7 +12,7 @@ from pathlib import Path
 from typing import cast
 
 from edgeship.errors import UserError
-from edgeship.files import link_or_copy, sha256, write_json
+from edgeship.files import HashOf, as_json, link_or_copy, sha256
 from edgeship.results.bundle import MANIFEST
 from edgeship.results.record import RecordFile
 from edgeship.results.summary import FORMAT, SUMMARY, AnySummary, FolderFields, Summary
@@ -59,7 +60,9 @@ def check_usable(out: Path, names: Iterable[str], inputs: Iterable[Path] = ()) -
         (out / PART).unlink()
 
 
-def write_results(out: Path, summary: FolderFields, files: Files, *, link: bool = False) -> None:
+def write_results(
+    out: Path, summary: FolderFields, files: Files, *, link: bool = False, hash_of: HashOf = sha256
+) -> None:
     """Replace the earlier results, but for the summary's `earlier_files`, and complete the summary as it is written.
 
     With `link`, the files share their disk space with their sources.
@@ -69,18 +72,17 @@ def write_results(out: Path, summary: FolderFields, files: Files, *, link: bool 
         _refuse_others(out, files.keys() - earlier.keys())
         spared = summary.get("earlier_files", {})
         wanted = {name: content_hash(files[name]) for name in sorted(files)}
-        current = {name: sha for name, sha in wanted.items() if _holds(out / name, files[name], sha)}
+        current = {name: sha for name, sha in wanted.items() if _holds(f"{out}/{name}", files[name], sha, hash_of)}
         (out / SUMMARY.name).unlink(missing_ok=True)  # from here on it is no longer true
         _remove(out, {name: sha for name, sha in earlier.items() if name not in current and name not in spared})
         # A bundle has no manifest until it is whole.
         missing = sorted(files.keys() - current.keys(), key=lambda name: name.endswith(MANIFEST.name))
-        _record(out / SPARE.name, {"files": {**spared, **current, **dict.fromkeys(missing)}})
+        _record(out, {"files": {**spared, **current, **dict.fromkeys(missing)}}, SPARE)
         for name in missing:
             place(files[name], out / name, link=link)
         summary["edgeship"] = FORMAT
         summary["files"] = {**wanted}
-        _record(out / SPARE.name, summary)
-        _record(out / SUMMARY.name, summary)
+        _record(out, summary, SPARE, SUMMARY)
 
 
 def withdraw_summary(out: Path) -> None:
@@ -166,10 +168,13 @@ def _refuse_others(out: Path, names: set[str]) -> None:
             raise UserError(cause, "Move it, or set out= to another folder.")
 
 
-def _holds(path: Path, content: Stored | bytes, expected: str) -> bool:
-    if not path.is_file():
+def _holds(path: str, content: Stored | bytes, expected: str, hash_of: HashOf) -> bool:
+    try:
+        status = os.stat(path)  # noqa: PTH116
+    except OSError:
         return False
-    return (isinstance(content, Stored) and path.samefile(content.path)) or sha256(path) == expected
+    linked = status.st_nlink > 1 and isinstance(content, Stored) and os.path.samestat(status, content.path.stat())
+    return linked or (stat.S_ISREG(status.st_mode) and hash_of(path) == expected)
 
 
 def _remove(out: Path, files: Listed) -> None:
@@ -185,6 +190,8 @@ def _remove(out: Path, files: Listed) -> None:
             (out / folder).rmdir()
 
 
-def _record(path: Path, record: FolderFields) -> None:
-    write_json(path.with_name(PART), {"edgeship": FORMAT, **record})
-    path.with_name(PART).replace(path)
+def _record(out: Path, record: FolderFields, *files: RecordFile[AnySummary]) -> None:
+    content = as_json({"edgeship": FORMAT, **record})
+    for file in files:
+        (out / PART).write_bytes(content)
+        (out / PART).replace(out / file.name)

@@ -9,7 +9,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import TypeGuard, cast
 
-from edgeship.files import sha256
+from edgeship.files import HashOf, sha256
 from edgeship.pipeline.folder import (
     PART,
     Files,
@@ -22,6 +22,7 @@ from edgeship.pipeline.folder import (
     points_in,
     write_results,
 )
+from edgeship.pipeline.hashes import once_for_all_links
 from edgeship.results.summary import AnySummary, Summary
 
 LAST_GOOD = "last_good"
@@ -53,8 +54,9 @@ def set_aside(out: Path, coming: AnySummary, files: Files, *, spare_bundle: bool
             _copy_results(out, out / LAST_GOOD, staying=unchanged | coming.get("earlier_files", {}).keys())
     elif earlier and (earlier["status"] == "swept" or earlier.get("best_by_model")):  # or a strict one that failed
         _clear(out / LAST_SWEEP)
+        hash_of = once_for_all_links()  # the points share most of their files
         for number in points_in(out):
-            _copy_results(out / number, out / LAST_SWEEP / number, staying=set())
+            _copy_results(out / number, out / LAST_SWEEP / number, staying=set(), hash_of=hash_of)
         _copy_results(out, out / LAST_SWEEP, staying=set())
     name_kept(out, coming)
 
@@ -91,7 +93,7 @@ def _bundle_part(files: Mapping[str, str | None]) -> dict[str, str | None]:
     return {name: sha for name, sha in files.items() if name.startswith(BUNDLE)}
 
 
-def _copy_results(source: Path, destination: Path, *, staying: set[str]) -> None:
+def _copy_results(source: Path, destination: Path, *, staying: set[str], hash_of: HashOf = sha256) -> None:
     """Copy a results folder as it now is, with what the user changed in it or added to its bundle.
 
     Files that are about to leave `source` are linked, which needs no space on a full disk. Those that are `staying`,
@@ -103,7 +105,7 @@ def _copy_results(source: Path, destination: Path, *, staying: set[str]) -> None
     names = set(listed(source))
     if _bundle_part(written):  # a vendor's compiler may have finished it in place
         names |= {path.relative_to(source).as_posix() for path in (source / BUNDLE).rglob("*")}
-    files = {name: Stored(source / name, sha256(source / name)) for name in sorted(names) if (source / name).is_file()}
+    files = {name: Stored(source / name, hash_of(source / name)) for name in sorted(names) if (source / name).is_file()}
     summary.pop("last_good", None)
     summary.pop("last_sweep", None)
     write_results(destination, summary, {**files}, link=True)

@@ -15,7 +15,7 @@ from pathlib import Path
 from typing import NotRequired, TypedDict
 
 from edgeship.errors import UserError
-from edgeship.files import folder_hashes, sha256
+from edgeship.files import HashOf, folder_hashes, sha256
 from edgeship.pipeline.hashes import remembered_hash
 from edgeship.results.record import RecordFile
 
@@ -76,7 +76,7 @@ class Entry:
         return {file: sha for file, sha in self.files.items() if not name or f"{file}/".startswith(f"{name}/")}
 
 
-def open_entry(folder: Path, hash_of: Callable[[Path], str] = sha256) -> Entry | None:
+def open_entry(folder: Path, hash_of: HashOf = sha256) -> Entry | None:
     """The entry in `folder`, unless it is missing or damaged."""
     try:
         record = ENTRY.read(folder)
@@ -96,16 +96,11 @@ class Store:
         self.temporary = self.entries / ".tmp"
         self._latest_run = self.temporary / "latest-run.lock"  # its date is when that run began
         self._checked: dict[str, Entry] = {}
-        self._hash_of = partial(remembered_hash, self.temporary / "hashes")
-
-    @classmethod
-    def holding(cls, entry: Entry) -> "Store":
-        """The store in whose data/store/ the entry lies."""
-        return cls(entry.folder.parents[2])
+        self.hash_of = partial(remembered_hash, self.temporary / "hashes")
 
     def find(self, recipe: Recipe) -> Entry | None:
         name = entry_name(recipe)
-        entry = self._checked.get(name) or open_entry(self.entries / name, self._hash_of)
+        entry = self._checked.get(name) or open_entry(self.entries / name, self.hash_of)
         if entry is None or entry_name(entry.recipe) != name:
             return None
         self._checked[name] = entry
@@ -154,9 +149,7 @@ class Store:
             scratch.mkdir()
             try:
                 compute(scratch)
-                entry = Entry(
-                    self.entries / name, recipe, folder_hashes(scratch, but=ENTRY.name, hash_of=self._hash_of)
-                )
+                entry = Entry(self.entries / name, recipe, folder_hashes(scratch, but=ENTRY.name, hash_of=self.hash_of))
                 ENTRY.write(scratch, {"format": FORMAT, "recipe": recipe, "files": entry.files})
                 shutil.rmtree(entry.folder, ignore_errors=True)  # a damaged entry
                 scratch.rename(entry.folder)

@@ -6,7 +6,7 @@ import logging
 import time
 from collections.abc import Callable, Mapping
 from dataclasses import asdict, dataclass
-from functools import cache, lru_cache
+from functools import cache
 from pathlib import Path
 
 from edgeship import memory
@@ -14,11 +14,12 @@ from edgeship.errors import UserError
 from edgeship.files import sha256
 from edgeship.pipeline.config import Config
 from edgeship.pipeline.fingerprint import edited_since_hashed, fingerprint, imported_libraries
-from edgeship.pipeline.hashes import is_settled
+from edgeship.pipeline.hashes import until_touched
 from edgeship.pipeline.stage import Job, Needs, Stage
 from edgeship.pipeline.store import Entry, Recipe, Store, digest
 
 log = logging.getLogger(__name__)
+_hash_of = until_touched(sha256)
 
 Labels = dict[str, str]  # what tells a run from others: its model, target, board and point
 
@@ -120,17 +121,10 @@ def _source_hashes(sources: dict[str, Path]) -> dict[str, str]:
 
 def _source_hash(path: Path) -> str:
     try:
-        status = path.stat()
-        # A sweep asks for the same files again and again.
-        return _remembered_hash(path, status.st_ino, status.st_ctime_ns) if is_settled(status) else sha256(path)
+        return _hash_of(path)
     except OSError as error:
         remedy = "Check the path and its permissions; if DVC tracks the file, run `dvc pull`."
         raise UserError(f"Cannot read {path}: {error.strerror}", remedy) from error
-
-
-@lru_cache(maxsize=1 << 18)
-def _remembered_hash(path: Path, inode: int, changed: int) -> str:
-    return sha256(path)
 
 
 @cache

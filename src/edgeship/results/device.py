@@ -91,7 +91,7 @@ class Deployment(HostResult, Verification):
     release: str | None  # None if a rollback found no release to return to
     uploaded: bool
     activated: bool
-    replaced: str | None  # the release that was current until it was activated
+    replaced: str | None  # the release that was current until it was activated, or while it is held
     cached: bool  # whether the figures come from an earlier verification
     models: NotRequired[dict[str, Verification]]  # of a product's release, whose own figures are its slowest model's
 

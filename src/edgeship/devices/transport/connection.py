@@ -67,7 +67,7 @@ def _with_python(host: str, settings: DeviceSettings, root: str) -> Iterator[Con
     local = [str(Path(settings.python).expanduser()) if settings.python else sys.executable, "-c", BOOTSTRAP]
     with _started(host, settings, python_command(settings), local) as stream:
         connection = Connection(stream)
-        stream.write(agent_program())
+        stream.write(agent_program(here=settings.kind != "ssh" and not settings.python))
         connection.reply()
         stream.timeout = settings.time_limit + 1
         stream.send({"root": root, "time_limit": settings.time_limit, "env": settings.env})

@@ -26,6 +26,7 @@ class InPython:
         self.heartbeat = heartbeat
         self.private = private
         self.waiting: Child | None = None
+        self.states: dict[str, str] = {}  # a product's models share their runtime
 
     def describe(self) -> dict[str, Any]:
         system = os.uname()
@@ -54,8 +55,10 @@ class InPython:
         return record.get("agent") == self.version and record == self._stamped(record)
 
     def _stamped(self, record: Record) -> Record:
-        state = machine.fingerprint(record["runtime_files"], record["runtime_variables"])
-        return {**record, "agent": self.version, "state": state}
+        runtime = record["runtime_files"], record["runtime_variables"]
+        if (key := repr(runtime)) not in self.states:
+            self.states[key] = machine.fingerprint(*runtime)
+        return {**record, "agent": self.version, "state": self.states[key]}
 
     def _in_child(self, function: str, *arguments: object) -> Any:
         """Imported here, as a release that is already verified needs neither module."""
@@ -64,6 +67,7 @@ class InPython:
 
         # One that has only looked for problems has imported the runtime, which takes a board seconds: it goes on.
         child, self.waiting = self.waiting or Child(python_runner, self.private()), None
+        self.states.clear()
         last = function != "problems"
         result = child.call(function, arguments, self.time_limit, self.heartbeat, last)
         self.waiting = None if last else child
