@@ -37,7 +37,7 @@ echo net > tidlrt/tidl_net.bin; echo io > tidlrt/tidl_io_1.bin
 def prepare(folder, source):
     frames = ((PIXELS[..., ::-1] - RECIPE["mean"]) * RECIPE["scale"]).transpose(0, 3, 1, 2)[:, None]
     work = ti_tools.job(folder, source, Tidl("tda4vm"), frames=[frames.astype(np.float32)], recipe=RECIPE)
-    assert "compile.py --tools" in ti_tools.sealed(Tidl("tda4vm"), work).remaining
+    assert "`python3 handover/compile.py --tools DIR`" in ti_tools.sealed(Tidl("tda4vm"), work).remaining
     return work.bundle
 
 
@@ -59,9 +59,7 @@ def config_of(bundle):
 
 def finish(bundle, *flags, ok=True, **act):
     tools = ti_tools.stand_in(bundle.parent, "AM68PA", **act)
-    output = shell(
-        bundle.parent, tools["python"], bundle / "handover/compile.py", "--tools", tools["tools"], *flags, ok=ok
-    )
+    output = shell(bundle, tools["python"], "handover/compile.py", "--tools", tools["tools"], *flags, ok=ok)
     assert "Traceback" not in output.stdout
     return output.stdout, json.loads((bundle / "manifest.json").read_text())
 

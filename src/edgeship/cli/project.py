@@ -32,8 +32,8 @@ def init(folder: Path) -> int:
     for name in (".gitignore", ".dvcignore"):
         _add_lines(project / name, project_files.IGNORED)
     named = settings.model.path or settings.product
-    step = "Run `dvc repro` there." if named else "Name your model and frames in params.yaml, and run this again."
-    print(f"{project} is ready. {step}")
+    step = "" if named else "Set model.path, frames.path and preprocess in its params.yaml, and repeat this command. "
+    print(f"{project} is set up. {step}Then run `dvc repro` there.")
     return 0
 
 

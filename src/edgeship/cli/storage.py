@@ -69,7 +69,7 @@ def _look_up(run: Run, store: Store) -> Iterator[tuple[str, str]]:
         raise run.error
     for stage in run.plan:
         if waiting := sorted({source.partition("/")[0] for source in stage.inputs} - run.entries.keys()):
-            yield stage.name, f"would run, unless {' and '.join(waiting)} should give a result seen before"
+            yield stage.name, f"would run after {', '.join(waiting)}, unless its inputs turn out the same as before"
             continue
         try:
             recipe = prepare(stage, run.config, stage.needs(run.config), run.entries).recipe

@@ -22,6 +22,8 @@ def plain_errors(overrides: list[str]) -> Iterator[None]:
         raise _missing_config(error) from error
     except OverrideParseException as error:
         remedy = "Write key=value, a list as key=[a,b], and text with odd characters as \"key='text'\"."
+        if "=" not in error.override:
+            remedy = "Write key=value, as in model.path=model.onnx frames.path=pictures."
         raise UserError(f"Cannot read the setting {error.override}", remedy) from error
     except (yaml.YAMLError, UnicodeDecodeError) as error:
         cause = f"A file in conf/ is not valid YAML: {' '.join(str(error).split())}"
@@ -39,6 +41,8 @@ def _missing_config(error: MissingConfigException) -> UserError:
         return unusable[choice]
     choices = [name for name in error.options or () if not name.endswith("schema")]
     remedy = f"Choose from: {', '.join(choices)}." if choices else "Check its name and the defaults in conf/."
+    if f"{group}.path" in known_keys():
+        remedy = f"To name a file or a folder, write {group}.path= in place of {group}=. {remedy}"
     return UserError(f"There is no config '{missing}'", remedy)
 
 

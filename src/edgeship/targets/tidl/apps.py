@@ -70,4 +70,4 @@ def shortcomings(graph: ir.Graph, recipe: InputPreprocessing | None, answers: Ap
         cannot.append("feed anything but a colour picture")
     elif recipe["resize"] == "letterbox" or (recipe["resize"] == "crop" and answers.task_type != "classification"):
         cannot.append(f"{recipe['resize']} a picture for it (they stretch)")
-    return [f"TI's demo apps cannot {' or '.join(cannot)}. Use the bundle's runner.py."] if cannot else []
+    return [f"TI's demo apps cannot {', nor '.join(cannot)}. Use the bundle's runner.py."] if cannot else []

@@ -46,9 +46,10 @@ def build(target: TidlSettings, job: Build) -> Built:
     tools = target.installed_tools()
     if tools is None:
         remaining = (
-            f"TI's compiler has yet to run: with the {plan['soc']} tools of release {plan['tools']} and their "
-            "Python, run `python3 bundle/handover/compile.py --tools DIR`, or set target.tools here. "
-            "For that, bundle/handover holds your calibration frames; they are left out when it is deployed."
+            f"TI's compiler has yet to run. Set target.tools here, or copy the bundle to a machine that has TI's "
+            f"{plan['soc']} tools of release {plan['tools']}. There, in the bundle's folder and with their Python, "
+            "run `python3 handover/compile.py --tools DIR`. "
+            "For that, handover/ holds your calibration frames; they are left out when the bundle is deployed."
         )
         int8_size = qdq_file(job.quantized).stat().st_size if job.scheme else None  # the hand-over may be float
         return Built(runtime, remaining, TOLERANCE, "handover", findings, expected, size_bytes=int8_size)
