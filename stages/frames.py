@@ -72,6 +72,7 @@ def needs(config: Config) -> Needs:
 
 def run(job: Job) -> None:
     from edgeship.frames.classes import model_classes
+    from edgeship.frames.frameset import FrameSet, note_labels
     from edgeship.frames.inputs import model_inputs
     from edgeship.frames.labels.labelled import Labelled, labelled, unlabelled
     from edgeship.frames.sequence import offering_state, require_known_state, split_sequence, without_recorded_state
@@ -102,6 +103,7 @@ def run(job: Job) -> None:
             split_sequence(judged, separate, inputs, state, config.frames, job.out)
         else:
             split(judged, separate, inputs, config.frames, job.out)
+    note_labels(job.out / "calibration", FrameSet(job.out / "heldout").label_kind)
     judged.classes.write(job.out)
 
 

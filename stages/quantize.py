@@ -106,7 +106,7 @@ def _settled_task(job: Job, frames: FrameSet) -> TaskRecord:
     for value in [value for value in model.graph.outputs if value.name not in samples[0]]:
         model.graph.outputs.remove(value)
     kinds = config.evaluate.kinds
-    return settle(samples, model, config.task, kinds, frames.label_kind, frames.batch, feeds, float_model)
+    return settle(samples, model, config.task, kinds, frames.judged_by, frames.batch, feeds, float_model)
 
 
 STAGE = Stage(

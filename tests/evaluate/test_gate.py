@@ -177,7 +177,8 @@ def test_a_regressor_is_scored_against_its_labels():
     truths = [Truth(values=row) for row in expected + normal(100, 1, 3, seed=1) / 4]
     found = verdict(expected, rounded(expected), truths=truths, labels="values")
     assert found.passed and found.metrics["r2"] == pytest.approx(16 / 17, abs=0.02)
-    assert verdict(expected, expected, truths=truths[::-1], labels="values").name == "failed"
+    guessing = verdict(expected, expected, truths=truths[::-1], labels="values")
+    assert guessing.name == "failed" and len(guessing.failures) == 1 and "retained" not in guessing.metrics
 
 
 def test_near_depths_count_as_much_as_far_ones():
@@ -212,6 +213,8 @@ def test_masks_are_scored_against_labels_of_another_size():
     assert good.passed and good.metrics["miou"] == good.metrics["miou_float"] == 1
     assert bad.name == "failed" and bad.metrics["miou"] == pytest.approx(0.5, abs=0.05)
     assert "guessing" in verdict(expected, expected, truths=truths[::-1], labels="mask").failures[0]
+    with pytest.raises(UserError, match="class 200, and the model only has classes 0 to 2"):
+        verdict(expected, expected, truths=[Truth(mask=mask * 100) for mask in truth], labels="mask")
 
 
 @pytest.mark.parametrize(("frames", "name"), [(30, "failed"), (100, "passed")])

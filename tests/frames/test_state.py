@@ -50,6 +50,12 @@ def test_state_is_known_by_its_recurrent_layer(tmp_path):
     assert find_state(graph, None) == ({"input_2": "stack_7"}, {})
 
 
+def test_a_counter_is_asked_about_and_the_signal_is_not(tmp_path):
+    signature = "(float[1,4] x, float[1] offset) => (float[1,4] y, float[1] next_offset)"
+    graph = ir.load(write(tmp_path, signature, "next_offset = Add(offset, step) y = Mul(x, offset)", step=(1,))).graph
+    assert find_state(graph, None) == ({}, {"offset": "next_offset"})
+
+
 def test_two_pictures_and_one_result_have_no_state(tmp_path):
     graph = ir.load(write(tmp_path, "(float[1,4] left, float[1,4] h) => (float[1,4] y)", "y = Add(left, h)")).graph
     assert find_state(graph, None) == ({}, {})

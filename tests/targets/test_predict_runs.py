@@ -16,6 +16,7 @@ from edgeship.tasks.detection.precision import average_precision
 from edgeship.tasks.detection.task import Detection
 from edgeship.tasks.settings import Limits
 from support import detectors as d
+from support.graphs import write
 from support.project import Project
 
 TARGETS = {"onnxruntime": OnnxRuntime("onnxruntime"), "litert": TFLite("litert")}
@@ -70,3 +71,26 @@ def test_it_gives_the_boxes_that_the_gate_scored(target, tmp_path):
     sources = [f"model.path={d.write(tmp_path, d.yolox)}", "frames.path=images", "evaluate.labels=labels"]
     project.sh("edgeship", "run", *sources, *settings, f"target={target}")
     assert_predicts_what_was_scored(project, project / "images")
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("column", ["tags", "value_r,value_g,value_b", None])
+def test_three_numbers_are_given_as_what_the_labels_show_them_to_be(tmp_path, column):
+    """Each says whether one colour is bright. They look like the logits of one class among three."""
+    project, random = Project(tmp_path, filled=False), np.random.default_rng(0)
+    body = "a = GlobalAveragePool(x) b = Flatten(a) y = Gemm(b, w, c)"
+    write(tmp_path, "(float[1,3,8,8] x) => (float[1,3] y)", body, w=np.eye(3) * 20.0, c=np.full(3, -8.0))
+    rows = [f"path,{column}"]
+    for number in range(120):
+        bright = number >> np.arange(3) & 1
+        pixels = np.uint8(random.integers(0, 60, (8, 8, 3)) + 150 * bright)
+        Image.fromarray(pixels).save(project / f"{number}.png")
+        tags, values = " ".join(map(str, np.flatnonzero(bright))), pixels.mean((0, 1)) / 255 * 20 - 8
+        rows.append(f"{number}.png,{tags if column == 'tags' else ','.join(map(str, values))}")
+    (project / "labels.csv").write_text("\n".join(rows))
+    settings = ["model.path=source.onnx", f"frames.path={'labels.csv' if column else '.'}", "quantize=none"]
+    project.run(*settings, "device=none")
+    [found] = json.loads(project.sh("edgeship", "predict", "3.png", "--json"))
+    assert ("labels" in found, "outputs" in found) == (column in ("tags", None), column != "tags")
+    if column == "tags":
+        assert [round(label["score"], 1) for label in found["labels"]] == [1, 1, 0]

@@ -97,10 +97,13 @@ def evaluate(subject: Subject, heldout: FrameSet, settings: EvaluateSettings, ou
     layers = layer_errors.measure(subject.equalised, subject.quantized, few) if subject.equalised else []
     blame_runtime = not verdict.passed and _runtime_adds_error(subject, few, heldout.state, settings)
     diagnosis = diagnose(verdict, layers, subject.calibrated_on, blame_runtime, subject.more_effort)
+    unused = []
     if heldout.label_kind and all(heldout.label_kind not in each.task.labels for each in comparison.readings):
-        diagnosis.add(f"The labels were not used, as they do not fit the task, {subject.task['name']}.")
+        unused = [f"The labels were not used, as they do not fit the task, {subject.task['name']}."]
     elif heldout.label_kind and not own and not any(figure.remedy for figure in verdict.figures):
-        diagnosis.add("The labels were not used, as no output has their shape.")
+        unused = ["The labels were not used, as no output has their shape."]
+    for sentence in unused:
+        diagnosis.add(sentence)
     clipped = {"clipped": four_digits(clipped_share(layers))} if layers else {}
     checks = verdict.checks
     record: EvaluationRecord = {
@@ -109,7 +112,7 @@ def evaluate(subject: Subject, heldout: FrameSet, settings: EvaluateSettings, ou
         "passed": verdict.passed,
         "gate": settings.gate,
         "task": comparison.readings[0].name,
-        "chosen": [*_chosen(verdict), *(OWN_STATE.format(*pair) for pair in heldout.state.items())],
+        "chosen": [*_chosen(verdict), *unused, *(OWN_STATE.format(*pair) for pair in heldout.state.items())],
         "headline": next(
             (check for check in checks if check["verdict"] == verdict.name), checks[0] if checks else None
         ),

@@ -210,9 +210,10 @@ class Comparison:
         self._note_variation(expected, actual)
         self.groups.append(len(self.groups) if group is None else group)
         badness: dict[tuple[str, ...], tuple[float, TaskReading]] = {}
+        highest = label.truth.highest_class if label else None
         for reading in self.readings:
             task = reading.task
-            if label and label.truth.classes and self._is_too_short(reading, expected, max(label.truth.classes)):
+            if highest is not None and self._is_too_short(reading, expected, highest):
                 reading.fits_labels = False
             takes_label = reading.fits_labels and self.labels in task.labels
             reading.add(task.decode(expected), task.decode(actual), label if takes_label else None)

@@ -31,6 +31,7 @@ class FrameIndex(TypedDict):
     samples: NotRequired[list[str]]  # the name of every frame, without the repeats that fill the last feed
     labels: list[int] | None  # the class of each of `samples`, if the kind is "class"
     label_kind: NotRequired[LabelKind | None]
+    judged_by: NotRequired[LabelKind]  # of a calibration set: the kind of the held-out frames' labels
     category_ids: NotRequired[list[int]]
     geometry: NotRequired[list[StoredGeometry | None]]
     groups: NotRequired[list[int]]
@@ -55,6 +56,7 @@ class FrameSet:
         self.batch = index.get("batch", 1)
         self.samples = index.get("samples", self.names)
         self.label_kind: LabelKind | None = "class" if self.labels is not None else index.get("label_kind")
+        self.judged_by = index.get("judged_by", self.label_kind)
         # COCO's own number for each class, which some models give in place of its index.
         self.category_ids = index.get("category_ids", [])
         # Frames with one number are neighbours, as in a video or a burst, and are worth less than as many others.
@@ -104,6 +106,12 @@ class FrameSet:
 
     def __iter__(self) -> Iterator[Feed]:
         return (self[index] for index in range(len(self)))
+
+
+def note_labels(calibration: Path, kind: LabelKind | None) -> None:
+    """The task is settled on the calibration frames. Boxes would not change it, so they need not quantise again."""
+    if kind and kind not in ("boxes", FrameSet(calibration).label_kind):
+        INDEX.write(calibration, {**INDEX.read(calibration), "judged_by": kind})
 
 
 def stored_geometry(geometry: Geometry) -> StoredGeometry:

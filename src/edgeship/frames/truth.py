@@ -22,3 +22,10 @@ class Truth:
     values: np.ndarray | None = None
     boxes: Boxes | None = None
     mask: np.ndarray | None = None  # [height, width] of the picture: a class index or IGNORED
+
+    @property
+    def highest_class(self) -> int | None:
+        """Of a frame's own classes, or of its mask's."""
+        if self.mask is not None:
+            return int(self.mask.max(initial=0))
+        return max(self.classes or (), default=None)

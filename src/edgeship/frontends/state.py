@@ -81,7 +81,7 @@ def _guesses(inputs: list[ir.Value], outputs: list[ir.Value]) -> Pairs:
         for output in reversed(outputs):
             if _fits(value, output) and output.name not in guesses.values() and len(guesses) + 1 < len(inputs):
                 beside_an_answer = len(guesses) + 1 < len(outputs) and _is_mixed_into(value, output, inputs)
-                if beside_an_answer or _looks_like_state(value):
+                if beside_an_answer or _looks_like_state(value) or _is_named_as_next(value, output):
                     guesses[str(value.name)] = str(output.name)
                     break
     return guesses
@@ -135,6 +135,11 @@ def _named_alike(value: ir.Value, output: ir.Value) -> bool:
         return "state" in _words(value) and "state" in _words(output)
     # The previous picture of a pair is an input like any other, and the next one may be a prediction.
     return any(STATE_WORD.fullmatch(word) for word in words)
+
+
+def _is_named_as_next(value: ir.Value, output: ir.Value) -> bool:
+    """As is next_offset, which a stream counts up from offset alone."""
+    return _stem(value) == _stem(output) != [] and not IN_TIME.isdisjoint(_words(output))
 
 
 def _looks_like_state(value: ir.Value) -> bool:

@@ -21,6 +21,7 @@ class Head(TypedDict):
     reason: str  # completes "..., because"
     scores: NotRequired[Scores]
     axis: NotRequired[int | None]  # the axis of classes or channels; None for indices, or for one score a place
+    multi_label: NotRequired[bool]  # for logits: whether they are meant for a sigmoid, and not for a softmax
     ranked: NotRequired[int]  # for indices from a TopK: how many its last axis lists, the best first
     layout: NotRequired[Layout]  # of a detector
 

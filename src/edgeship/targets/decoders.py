@@ -60,6 +60,6 @@ def _ranked(g: GraphBuilder, head: Head, scores: ir.Value, count: int) -> list[i
         other = np.zeros(1) if head["scores"] == "logits" else g.op("Sub", 1.0, scores)
         scores, count = g.op("Concat", other, scores, axis=0), 2
     if head["scores"] == "logits":
-        scores = g.op("Softmax", scores)
+        scores = g.op("Sigmoid" if head.get("multi_label") else "Softmax", scores)
     likely = g.op("ReduceSum", g.op("Cast", g.op("Greater", scores, 0.5), to=ir.DataType.INT64), [0])
     return g.op("TopK", scores, g.op("Max", likely, [min(BEST_LABELS, count)]), outputs=2)

@@ -45,7 +45,8 @@ def load(bundle: Path, min_score: float = 0.25) -> Callable[[Any], dict[str, Any
     [port] = [port for port in manifest["inputs"] if port["name"] == name]
     names, batch, decoder = manifest["classes"], manifest["task"]["batch"], manifest.get("decoder", {})
     decode = _decoder(Path(bundle), manifest, runner) if decoder else None
-    decoded = {*manifest["task"]["heads"][0]["outputs"]} if decoder else set()
+    first, *others = (head["outputs"] for head in manifest["task"]["heads"])
+    decoded = {*first} if decoder and first not in others else set()  # scores that may be measurements are given too
     planes = planes_for(recipe)
 
     def named(index: int, score: float) -> dict[str, Any]:

@@ -1,7 +1,7 @@
 """What a task is. The gate decodes both models' outputs, keeps a small tally of each frame, and scores the tallies."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, Generic, NamedTuple, TypeVar
 
 from PIL import Image
@@ -133,6 +133,13 @@ def above_chance(title: str, metric: Interval, chance: float) -> Figure:
         remedy="Check the preprocessing (channel order, scale and mean), and that the labels count from 0 in the "
         "model's order.",
     )
+
+
+def against_labels(retained: Figure, sound: Figure, others: list[Figure]) -> list[Figure]:
+    """A share of next to nothing is all noise, so it is left out if the float model is only guessing."""
+    if sound.interval.value < sound.least:
+        return [replace(sound, ours=retained.ours, float_model=retained.float_model), *others]
+    return [retained, *others, sound]
 
 
 AnyTask = Task[Any, Any]

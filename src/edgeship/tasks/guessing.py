@@ -23,6 +23,7 @@ STANDS_OUT = 1.2  # times the height that the largest of as many normal values h
 TOGETHER = 0.02  # values that move as one differ from each other by less than this share of their variation
 SATURATED = 0.01  # a probability this near to 0 or 1 is no measurement
 LEADS = 0.3  # the least probability of its answer that a trained segmenter usually has
+FEW_LABELS = 5  # of one frame
 FEWEST_COORDINATES = 8
 WIDE_LEVELS = 10  # the spread of the means of a vector's entries, which logits and features stay well under
 HUGE_GAP = 30  # between two logits: a certainty that no training reaches
@@ -86,6 +87,11 @@ class SampledOutput:
         answers = self.rows > 0.5
         saturated = np.median(np.abs(self.frames - 0.5)) > 0.5 - SATURATED
         return self.decided > 0.8 and bool(saturated or (answers != answers[0]).any())
+
+    @property
+    def says_few_yeses(self) -> bool:
+        """Of logits. Those for a softmax lie about 0, so that a sigmoid would take half of the classes."""
+        return bool(np.median((self.rows > 0).sum(1)) <= max(FEW_LABELS, self.size / 3))
 
     def head(self, task: TaskName, reason: str) -> Head:
         head = Head(task=task, outputs=[self.name], reason=reason)

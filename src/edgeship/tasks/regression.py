@@ -8,7 +8,7 @@ import numpy as np
 from PIL import Image
 
 from edgeship.frames.frameset import Feed
-from edgeship.tasks.base import Change, Figure, Label, Score, Task, above_chance
+from edgeship.tasks.base import Change, Figure, Label, Score, Task, above_chance, against_labels
 from edgeship.tasks.drawing import grey_map
 from edgeship.tasks.evidence import Evidence, Interval
 from edgeship.tasks.minorities import change_of_values
@@ -66,7 +66,9 @@ class RegressionTask(Task[np.ndarray, ValuesTally]):
         kept = evidence.jackknife(lambda some: _explained(some, 2) / max(_explained(some, 1), 1e-9))
         title = "the share of the float model's R² that is kept"
         retained = Figure("retained", title, kept, self.limits.min_retained, ours=ours, float_model=exact.value)
-        return Score([retained, *figures, above_chance("R²", exact, 0)], {"r2": ours, "r2_float": exact.value})
+        return Score(
+            against_labels(retained, above_chance("R²", exact, 0), figures), {"r2": ours, "r2_float": exact.value}
+        )
 
     def _of_part(self, part: Part, evidence: Evidence[ValuesTally]) -> Iterator[Figure]:
         """The part as a whole and, of a list of values, the one that fares worst."""

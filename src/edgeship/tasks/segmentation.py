@@ -6,10 +6,11 @@ from dataclasses import dataclass
 import numpy as np
 from PIL import Image
 
+from edgeship.errors import UserError
 from edgeship.frames.frameset import Feed
 from edgeship.frames.geometry import Geometry
 from edgeship.frames.truth import IGNORED
-from edgeship.tasks.base import Change, Figure, Label, Score, Task, above_chance
+from edgeship.tasks.base import Change, Figure, Label, Score, Task, above_chance, against_labels
 from edgeship.tasks.drawing import mask_on
 from edgeship.tasks.evidence import Evidence, Interval
 from edgeship.tasks.minorities import ByClass, change_of_classes, change_of_values, lost_class
@@ -74,6 +75,8 @@ class Segmentation(Task[Mask, MaskTally]):
             known = truth != IGNORED
             if self.head["axis"] is None and self.head["scores"] != "indices":
                 truth = np.minimum(truth, 1)  # one score tells any object from the background
+            elif expected.scores is not None:
+                _check_classes(truth[known], expected.scores.size // expected.classes.size)
             exact, ours = (Overlaps.of(truth[known], mask.classes[known]) for mask in (expected, actual))
             against_label = exact, ours
         signal = noise = 0.0
@@ -119,7 +122,7 @@ class Segmentation(Task[Mask, MaskTally]):
         # Given enough frames, the labels say better than the float model whether the objects are kept.
         if evidence.independent >= limits.enough_frames and figures[0].name == "mask_agreement":
             metrics["mask_agreement"] = figures.pop(0).interval.value
-        return Score([retained, *figures, sound], metrics)
+        return Score(against_labels(retained, sound, figures), metrics)
 
     @staticmethod
     def _overlap(evidence: Evidence[MaskTally], agreed: np.ndarray, places: np.ndarray) -> Interval:
@@ -143,6 +146,15 @@ class Segmentation(Task[Mask, MaskTally]):
 
     def draw(self, answer: Mask, reference: Mask, picture: Image.Image | None) -> Image.Image | None:
         return mask_on(answer.classes, picture if answer.classes.ndim == 2 else None)
+
+
+def _check_classes(labelled: np.ndarray, count: int) -> None:
+    """The background alone would lift the mIoU of masks that are numbered otherwise above chance."""
+    if labelled.max(initial=0) >= count:
+        raise UserError(
+            f"A mask has the class {labelled.max()}, and the model only has classes 0 to {count - 1}",
+            "Number the masks' classes as the model does, from 0, and give 255 to pixels that do not count.",
+        )
 
 
 def _summed(overlaps: Sequence[Overlaps]) -> np.ndarray:

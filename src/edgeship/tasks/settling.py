@@ -69,6 +69,9 @@ def settle(
     if settings.name != "auto" and all(head["task"] != settings.name for head in heads) and not kinds:
         shapes = ", ".join(f"'{output.name}' is {list(output.shape)}" for output in outputs)
         raise UserError(f"No output has the shape that task={settings.name} needs: {shapes}", "Set task=auto.")
+    for head in heads if labels == "classes" else ():
+        if head["task"] == "classification" and head["scores"] == "logits" and head["axis"] is not None:
+            head["multi_label"] = next(each for each in outputs if each.name == head["outputs"][0]).says_few_yeses
     record = TaskRecord(format=FORMAT, name=heads[0]["task"], stated=settings.name != "auto", batch=batch, heads=heads)
     _lead_with_the_main_head(record, known)
     for head in heads:
