@@ -223,6 +223,15 @@ def test_the_weights_of_an_attention_are_no_mask(rng):
     assert verdict(exact, good).name == verdict(exact, bad).name == "inconclusive"
 
 
+def test_a_warped_picture_is_no_mask_even_where_its_colours_form_regions(rng):
+    signature = "(float[1,3,32,32] x, float[1,32,32,2] grid) => (float[1,3,32,32] y)"
+    exact = rng.normal(0, 0.01, (40, 3, 4, 4)).repeat(8, 2).repeat(8, 3) + np.linspace(-1, 1, 32)
+    good, bad = noisy(rng, exact, 0.01), noisy(rng, exact, 0.2)
+    model = graph(signature, "{ y = GridSample(x, grid) }")
+    assert verdict(exact, good).name == "inconclusive" and verdict(exact, good, model=model).passed
+    assert verdict(exact, bad, model=model).name == "failed"
+
+
 def is_near(expected, actual):
     return np.allclose(expected["y"], actual["y"])
 

@@ -38,6 +38,7 @@ class SampledOutput:
     frames: np.ndarray  # the first axis counts frames, each of which has at least one axis
     layer: str | None = None  # the last operator that does more than move or scale it
     weighs: bool = False  # whether it is a softmax by which the model weighs other values, as attention does
+    warps: bool = False  # whether it is made from an input's own pixels, moved to other places
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -216,6 +217,8 @@ def _colours(output: SampledOutput) -> int:
 
 
 def _of_map(output: SampledOutput) -> list[Head]:
+    if output.warps and _colours(output) == 3:
+        return [output.head("image", "it is made by warping a picture")]
     plain = output.head("image", "it is a picture") if _colours(output) == 3 else _numbers(output)
     mask = output.head("segmentation", "it is a map of scores whose classes form regions")
     frames, axis = output.frames, mask["axis"]
