@@ -83,6 +83,17 @@ def test_a_lone_output_may_be_state_unless_the_frames_hold_something_else(tmp_pa
     assert found == ({} if given == "a second signal" else {"b": "y"})
 
 
+def test_a_pair_of_pictures_is_no_state_though_the_result_is_like_them_unless_one_follows_from_the_last():
+    def blend(feed):
+        return {"y": 0.6 * feed["a"] + 0.8 * feed["b"]}
+
+    pairs, random = [["b", "y"], ["a", "y"]], np.random.default_rng(0)
+    frames = Recording({name: random.normal(size=(1, 64)) for name in "ab"} for _ in range(32))
+    assert recorded_state(pairs, frames, blend) == {}
+    frames[20]["b"] = blend(frames[3])["y"]
+    assert recorded_state(pairs, frames, blend) == {"b": "y"}
+
+
 def test_a_cell_that_gives_only_its_two_states_is_asked_about_both(tmp_path):
     signature = "(float[1,4] x, float[1,3] a, float[1,2] b) => (float[1,3] p, float[1,2] q)"
     body = "m = MatMul(x, w) p = Add(m, a) n = MatMul(p, v) q = Add(n, b)"
