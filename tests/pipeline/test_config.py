@@ -154,6 +154,8 @@ def test_interpolation_works_on_the_command_line(composer, tmp_path):
     assert out("out=${hydra:job.name}/${hydra:runtime.choices.target}", "target=am68a") == "edgeship/am68a"
     assert out("+batch=7", "out=runs/${batch}") == "runs/7"
     assert out("hydra.run.dir=there") == "there" and out("hydra.run.dir=there", "out=here") == "here"
+    named = out("out=${hydra:job.override_dirname}", "target=am68a", "frames.count=8")
+    assert named == "frames.count=8,target=am68a"
     assert out("out=${hydra:runtime.output_dir}").startswith("outputs/")
     assert composer.grid(["out=${oc.select:absent,a}"]) == [["out=${oc.select:absent,a}"]]
     for wrong in ("out=${absent}", "out=${hydra:absent}", "+taget=am68a"):

@@ -37,8 +37,7 @@ def configure() -> int:
         for folder in [*EXPORTS.glob("*/"), *EXPORTS.glob(f"{dvc_graph.BUILD}/*/")]:
             store.keep(folder)
     if not _failed(subject):
-        with leaving_failure([], project.folder):
-            _require_fitting_graph(project, subject)
+        _require_fitting_graph(project, subject, warn=True)
     keys = {f"{run.board}/{run.name}": _keys(run) for run in runs_of(subject)}
     if _failed(subject):
         return show(project.conclude(subject))
@@ -54,6 +53,8 @@ def stage(name: str) -> int:
     project, subject = _start()
     if _failed(subject):
         return show(project.conclude(subject))
+    if Path(dvc_graph.FILE).exists():  # `dvc repro --single-item` and `--downstream` leave `configure` out
+        _require_fitting_graph(project, subject)
     if name == "deploy":
         result = project.conclude(subject)
         _write(dvc_graph.LATENCY, subject, _latency)
@@ -91,14 +92,17 @@ def _failed(subject: Run | Product) -> bool:
     return any(run.error for run in runs_of(subject))
 
 
-def _require_fitting_graph(project: Project, subject: Run | Product) -> None:
+def _require_fitting_graph(project: Project, subject: Run | Product, *, warn: bool = False) -> None:
     """DVC has already ordered its stages by dvc.yaml, so one that lacks a file may be building from a stale copy."""
-    graph = project.dvc_graph(subject)
-    if reason := dvc_graph.misfit(graph, project.folder):
+    with leaving_failure([], project.folder):
+        graph = project.dvc_graph(subject)
+        if not (reason := dvc_graph.misfit(graph, project.folder)):
+            return
         stale = f"dvc.yaml does not fit the config: {reason}"
         # An experiment may try another file. It never goes live, and its keys do cover that file.
         if not dvc.in_experiment() or dvc_graph.misfit(replace(graph, files=[]), project.folder):
             raise UserError(stale, "Run `edgeship init`, which keeps your edits, and then `dvc repro` again.")
+    if warn:
         log.warning("%s. Run `edgeship init` before you keep this experiment.", stale)
 
 

@@ -17,10 +17,19 @@ DEVICE_COMMANDS = ("releases", "doctor", "deploying")  # modules whose commands 
 INTERRUPTED = 130
 
 
+class _Version(argparse.Action):
+    def __call__(self, parser: argparse.ArgumentParser, *_: object, **__: object) -> None:
+        from importlib.metadata import version
+
+        print(f"edgeship {version('edgeship')}")
+        parser.exit()
+
+
 def parser() -> argparse.ArgumentParser:
     description = "From an ONNX model and sample frames to a verified int8 model on an edge board."
     top = argparse.ArgumentParser("edgeship", description=description, epilog=EXAMPLE)
     top.add_argument("-v", "--verbose", action="store_true", help=VERBOSE)
+    top.add_argument("--version", action=_Version, nargs=0, default=argparse.SUPPRESS, help="print edgeship's version")
     commands = top.add_subparsers(
         title="commands", metavar="COMMAND", required=True, parser_class=hydra_flags.ListingGroups
     )

@@ -3,6 +3,8 @@
 import sys
 from pathlib import Path
 
+import yaml
+
 from edgeship.cli.output import report
 from edgeship.flows.project import Project
 from edgeship.flows.results import REPORT
@@ -16,7 +18,8 @@ def run(
 ) -> int:
     project = Project(Path.cwd())
     if cfg:
-        print(project.composer.as_yaml(overrides, cfg, package, resolve=resolve), end="")
+        text = project.composer.as_yaml(overrides, cfg, package, resolve=resolve)
+        report(yaml.safe_load(text), text.rstrip("\n"), as_json)
         return 0
     if info:
         project.composer.show_info(overrides, info)

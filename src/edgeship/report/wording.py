@@ -98,7 +98,9 @@ def facts(summary: Summary) -> list[Fact]:
     if summary["size_bytes"] is not None:
         precision = f"int8, {summary['scheme']}" if summary["scheme"] else "not quantised by edgeship"
         wide = f", {count(len(layers), 'layer')} in 16 bits" if layers else ""
-        rows.append(("Size", f"{summary['size_bytes'] / 1e6:,.2f} MB ({precision}{wide})"))
+        size = summary["size_bytes"]
+        shown = f"{size / 1e6:,.2f} MB" if size >= 1e5 else f"{size / 1e3:.1f} kB"
+        rows.append(("Size", f"{shown} ({precision}{wide})"))
     if layers:
         more = f", and {len(layers) - NAMED} more" if len(layers) > NAMED else ""
         share = f" ({part:.0%} of the MACs)" if (part := summary.get("sixteen_bit_share")) is not None else ""

@@ -23,6 +23,7 @@ from edgeship.pipeline.compose.loader import (
     UNCOMPOSED,
     MergingOnce,
     SweepLoader,
+    name_overrides,
     primary,
     without_product,
 )
@@ -52,12 +53,14 @@ class Composer:
     def compose(self, overrides: list[str], declared: Sequence[str] = ()) -> Config:
         """conf/, then params.yaml, then what a product `declared` for this build, and then the overrides."""
         with plain_errors(overrides), self._merging.lent(self._layered(overrides, declared)) as composed:
+            name_overrides(composed, for_hydra(overrides, known_keys()))
             return typed(composed, self.project)
 
     def as_yaml(self, overrides: list[str], part: str, package: str | None, *, resolve: bool) -> str:
         """What Hydra's --cfg prints: the `job`'s config, `hydra`'s own, or `all`."""
         with plain_errors(overrides):
             composed = self._merging.load(self._layered(overrides))
+            name_overrides(composed, for_hydra(overrides, known_keys()))
             settle_output(composed)
             keys = [str(key) for key in composed if part == "all" or (key == "hydra") == (part == "hydra")]
             if package is None:

@@ -115,6 +115,15 @@ def _with_values(composed: DictConfig, values: list[Override], overrides: list[s
     return composed
 
 
+def name_overrides(composed: DictConfig, typed: list[str]) -> None:
+    """Hydra names only the overrides that it was given, which are the choices of files, with those of params.yaml."""
+    job = composed.hydra.job
+    style = job.config.override_dirname
+    own = [one for one in map(parse, typed) if not one.is_hydra_override() and "${" not in str(one.input_line)]
+    named = sorted(str(one.input_line) for one in own if one.key_or_group not in style.exclude_keys)
+    job.override_dirname = style.item_sep.join(named).replace("=", style.kv_sep)
+
+
 def _single_values(section: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
     for name, value in section.items():
         if isinstance(value, dict):
@@ -184,4 +193,5 @@ class SweepLoader:
             return self.merging.from_files(overrides, run_mode)
         point = self.merging.load(layered(saved, overrides))
         point.hydra.overrides.task = [text for text in overrides if not parse(text).is_hydra_override()]
+        name_overrides(point, overrides)
         return point
