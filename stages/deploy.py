@@ -67,7 +67,7 @@ def deploy(runs: list[Run], store: Store, hold: bool = False) -> None:
             project=store.project,
             activate=not (first.trial or hold),
             hold=hold,
-            provenance=[] if first.trial else [provenance_of(run, store.project) for run in runs],
+            provenance=[] if first.trial else [provenance_of(run, store) for run in runs],
             real_frames={folder: run.entries["compile"].folder / REAL_FRAMES for folder, run in by_folder.items()},
             floats={folder: model for folder, run in by_folder.items() if (model := _float_model(run))},
             guard=Guard({folder: _challenger(run, release / folder) for folder, run in by_folder.items()}),

@@ -93,10 +93,11 @@ def test_a_stage_that_makes_the_model_comes_first_and_a_stale_graph_is_not_run(p
         "dvc", "stage", "add", "-n", "train", "-d", "model.onnx", "-o", "trained.onnx", "cp model.onnx trained.onnx"
     )
     assert "edgeship init" in project.sh("dvc", "repro", ok=False) and project.summary()["status"] == "failed"
-    assert "edgeship init" in project.sh("dvc", "repro", "--single-item", "shapes", ok=False)
     project.sh("edgeship", "init")
     project.sh("dvc", "repro")
     assert project.summary()["hashes"]["model"] == sha256(project / "model.onnx")
+    project.params("device=none")
+    assert "edgeship init" in project.sh("dvc", "repro", "--single-item", "deploy", ok=False)
 
 
 @pytest.mark.slow

@@ -129,7 +129,7 @@ def test_a_run_that_is_ended_in_a_switch_leaves_all_boards_as_they_were_and_its_
     project.sh("edgeship", "run", "product=camera")
     first, kiosk = live(), project / "data/device/kiosk"
     visits = project.sh("edgeship", "run", "product=camera", "-v").count("nothing has changed since")
-    assert visits == len(boards)
+    assert visits == len(boards) and "fit:" in project.sh("edgeship", "diff", "out/kiosk/detect")
 
     (kiosk / "stall").touch()
     with project.background("edgeship", "run", "product=camera", "frames.count=4") as switching:

@@ -1,11 +1,14 @@
 """Whether a build's commit holds all that it was made from."""
 
+import json
+
 import pytest
 
 from edgeship.flows.project import Project
 from edgeship.pipeline.provenance import provenance_of
 from edgeship.pipeline.run import Run
-from support.project import OWN
+from edgeship.pipeline.store import Store
+from support.project import OWN, picture
 
 
 @pytest.mark.parametrize(
@@ -30,4 +33,19 @@ def test_an_untracked_file_is_dirty_if_the_build_reads_it(project, untracked, di
     run = Project(project.folder).start(OWN)
     assert isinstance(run, Run)
     run.needs = {stage.name: stage.needs(run.config) for stage in run.plan}
-    assert provenance_of(run, project.folder)["git"]["dirty"] == dirty
+    assert provenance_of(run, Store(project.folder))["git"]["dirty"] == dirty
+
+
+@pytest.mark.slow
+def test_a_file_that_was_replaced_after_dvc_add_is_dirty(project):
+    def dirty():
+        project.run("quantize=minmax")
+        (host,) = json.loads(project.sh("edgeship", "releases", "--json"))
+        return host["releases"][0]["provenance"][0]["git"]["dirty"]
+
+    project.init()
+    project.sh("dvc", "add", "model.onnx", "frames")
+    project.commit()
+    assert not dirty()
+    picture(project / "frames/3.bmp", 99)
+    assert dirty()

@@ -36,7 +36,7 @@ def diff(build: Path, against: Path | None, overrides: list[str], as_json: bool)
         opened = _opened(against)
         old, old_answers = opened.only_manifest(), _answers(opened)
     else:
-        old, old_answers = _live(project, summary.get("model"), overrides)
+        old, old_answers = _live(project, summary.get("model"), [*_its_board(build), *overrides])
     with project.store.in_use():
         frames = FrameSet(_stored(project, summary, "frames") / "heldout")
         limits = project.config(overrides).evaluate.thresholds()
@@ -45,6 +45,14 @@ def diff(build: Path, against: Path | None, overrides: list[str], as_json: bool)
         )
     report(difference, _text(difference), as_json)
     return 0 if difference["verdict"] == "fit" else 1
+
+
+def _its_board(build: Path) -> list[str]:
+    """A product's build lies in out/<board>/<model>."""
+    board = build.absolute().parent
+    table = cast(Summary, finished_summary(board.parent) or {})
+    its_own = any((each["board"], each["model"]) == (board.name, build.name) for each in table.get("builds", []))
+    return [f"product={table['product']}", f"board={board.name}"] if its_own else []
 
 
 def _live(project: Project, model: str | None, overrides: list[str]) -> tuple[HeldModel, versus.Answers]:

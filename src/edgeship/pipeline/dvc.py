@@ -1,5 +1,6 @@
 """The one module that calls DVC. It has no Python API for any of this, so its commands and config files are used."""
 
+import json
 import os
 import shutil
 import subprocess
@@ -51,6 +52,17 @@ def track(project: Path, folders: list[Path]) -> None:
     if root_of(project) is None:
         raise UserError(f"{project} is not a DVC project", "Run `edgeship init` there.")
     _dvc(project, "add", *map(str, folders))
+
+
+def in_stage() -> bool:
+    return "DVC_STAGE" in os.environ
+
+
+def has_changed(project: Path, pointers: list[Path]) -> bool:
+    """Whether what these .dvc files stand for differs from what they record."""
+    changes = json.loads(_dvc(project, "status", "--json", *map(str, pointers)))
+    outs = (change.get("changed outs", {}) for each in changes.values() for change in each if isinstance(change, dict))
+    return any(standing != "not in cache" for out in outs for standing in out.values())
 
 
 @dataclass(frozen=True)

@@ -7,19 +7,27 @@ from dataclasses import asdict
 from functools import cache
 from pathlib import Path
 
+from edgeship.errors import UserError
+from edgeship.files import sha256
+from edgeship.pipeline import dvc
 from edgeship.pipeline.config import Config, marked
 from edgeship.pipeline.dvc_graph import WRITTEN
 from edgeship.pipeline.fingerprint import OURS, code_units
 from edgeship.pipeline.layers import PARAMS
 from edgeship.pipeline.outcome import source_hashes
 from edgeship.pipeline.run import Run
+from edgeship.pipeline.store import Store, digest
 from edgeship.results.evaluation import EVALUATION
 from edgeship.results.provenance import Provenance, Revision
 
 NOT_OF_THE_BUILD = ("device", "flow", "sweep", "report", "out")  # and a device's environment may hold secrets
 
 
-def provenance_of(run: Run, project: Path) -> Provenance:
+def provenance_of(run: Run, store: Store) -> Provenance:
+    project = store.project
+    git = revision(project, _read_by(run, project))
+    if git and not git["dirty"]:
+        git["dirty"] = _differs_from_dvc(run, store)
     evaluation = run.read("evaluate", EVALUATION)
     verdict = None
     if evaluation:
@@ -27,7 +35,7 @@ def provenance_of(run: Run, project: Path) -> Provenance:
     return Provenance(
         model=run.name,
         hashes=source_hashes(run),
-        git=revision(project, _read_by(run, project)),
+        git=git,
         config=build_settings(run.config, project),
         verdict=verdict,
         flow_run=run.flow_run,
@@ -56,6 +64,32 @@ def revision(project: Path, read: set[Path]) -> Revision | None:
     covered |= {Path(f"{path}.dvc") for path in covered}
     unknown = any(path in covered or path.is_relative_to(project / "conf") for path in untracked)
     return Revision(commit=commit, dirty=changed or unknown)
+
+
+def _differs_from_dvc(run: Run, store: Store) -> bool:
+    """Git does not see a file that was replaced after `dvc add`, until `dvc repro` has recorded that.
+
+    Asking DVC takes as long as a cached run, so it is asked once for the same pointers and content.
+    """
+    if dvc.in_stage() or not dvc.root_of(store.project):
+        return False
+    sources = {path for needs in run.needs.values() for path in needs.sources.values()}
+    folders = {path.parent for path in sources}
+    places = sources.union(folders, *(folder.parents for folder in folders))
+    named = {Path(f"{path}.dvc") for path in places if path.name}
+    if not (pointers := sorted(filter(Path.is_file, named))):
+        return False
+    read = [entry.recipe["sources"] for entry in run.entries.values()]
+    unchanged = store.temporary / "hashes" / f"dvc-{digest([list(map(sha256, pointers)), read])}"
+    if unchanged.exists():
+        return False
+    with suppress(UserError, ValueError):  # if DVC cannot tell, the commit is not vouched for
+        if not dvc.has_changed(store.project, pointers):
+            with suppress(OSError):
+                unchanged.parent.mkdir(exist_ok=True)
+                unchanged.touch()
+            return False
+    return True
 
 
 def _read_by(run: Run, project: Path) -> set[Path]:

@@ -7,7 +7,7 @@ class Revision(TypedDict):
     """The project's git checkout."""
 
     commit: str
-    dirty: bool  # a tracked file that `dvc repro` does not write had changed, or the build read an untracked one
+    dirty: bool  # a tracked file had changed, but for those that `dvc repro` writes, or the build read an untracked one
 
 
 class Provenance(TypedDict):
