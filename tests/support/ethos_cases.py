@@ -39,6 +39,8 @@ CASES = tflite_cases.CASES | {
     "deconv sequence": deconv((1, 6, 20), 4, [4], strides=[2], pads=[1, 1]),
     "arg max of 127": layer("ArgMax", (1, 127), axis=1),
     "arg max of 128": then(layer("Tanh", (1, 128)), "ArgMax", axis=1),
+    "output without axes": then(layer("ReduceMax", TOKENS, ints(1, 2)), "Squeeze"),
+    "peak without axes": layer("ReduceMax", TOKENS, keepdims=0),
     "mean of 5000": layer("ReduceMean", (1, 2, 5000), ints(2)),
     "slice of every other channel": in_nhwc("Slice", ints(0), ints(6), ints(1), ints(2)),
     "slice of every other token": layer("Slice", TOKENS, ints(0), ints(7), ints(1), ints(2)),

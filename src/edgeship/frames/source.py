@@ -112,7 +112,8 @@ def _pair(entries: list[FrameFiles], inputs: list[ModelInput]) -> list[FrameFile
         raise MissingInput(
             f"The model has the inputs {[item.name for item in inputs]}, and the frames do not say which file is which",
             "Give an .npz with an array named after each input, a folder with a subfolder named after each, "
-            "or a list file with one path for each on every line.",
+            "or a list file with one path for each on every line. "
+            "An input that always has one value needs no frames: pin it with model.constants.",
         )
     if len({len(group) for group in groups}) > 1:
         counts = ", ".join(f"{len(group)} for '{item.name}'" for item, group in zip(inputs, groups))

@@ -16,11 +16,11 @@ from edgeship.graph.rewrites.rules import (  # noqa: F401
     normalisation,
     pooling,
     products,
+    ranks,
     reduction,
     resizing,
     slicing,
     substitutes,
-    volumes,
 )
 
 _FAMILIES = [module for module in globals().values() if isinstance(module, ModuleType)]

@@ -25,6 +25,20 @@ def clip_as_limits(d: Draft, node: ir.Node) -> Result:
     return d.op("Min", x, high) if high is not None and high < far else x
 
 
+@rule("Clip")
+def computed_clip_as_limits(d: Draft, node: ir.Node) -> Result:
+    """With a bound that is computed, as for decibels below a peak, it becomes Max and Min."""
+    if has_constant_parameters(node):
+        return None
+    x = d.x
+    for op_type, index, side in (("Max", 1, -1), ("Min", 2, 1)):
+        if (bound := operand(node, index)) is None:
+            continue
+        if (number := constant(bound)) is None or side * number < np.finfo(np.float32).max:
+            x = d.op(op_type, x, bound)
+    return x
+
+
 @rule("Tanh", last_resort=True)
 def tanh_as_sigmoid(d: Draft, node: ir.Node) -> Result:
     """It becomes 2 * Sigmoid(2 * x) - 1."""

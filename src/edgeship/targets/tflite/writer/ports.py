@@ -64,9 +64,8 @@ def _first_quant(value: ir.Value) -> QuantParams | None:
 def expose(view: View, ports: dict[Tensor, str], role: Literal["input", "output"]) -> FileTensor:
     """Adds the view's tensor to `ports`, the file's inputs or outputs, and describes it."""
     x = view.tensor
-    stored = before_reshape(x) if len(x.shape) > MAX_RANK and before_reshape(x).op else x
     return {
-        "tensor": ports.setdefault(stored, f"{role}_{len(ports)}"),
+        "tensor": ports.setdefault(_stored(x), f"{role}_{len(ports)}"),
         "shape": list(x.shape),
         "dtype": x.dtype,
         "layout": _layout(view),
@@ -74,6 +73,13 @@ def expose(view: View, ports: dict[Tensor, str], role: Literal["input", "output"
         "scale": x.quant.scale if x.quant else None,
         "zero_point": x.quant.zero_point if x.quant else None,
     }
+
+
+def _stored(x: Tensor) -> Tensor:
+    """The tensor of the file that has the values of `x`, in the same order."""
+    if not x.shape and x.op == "RESHAPE":  # to no axes it takes an empty constant, which Vela cannot read
+        return x.derived.setdefault("vector", copied(before_reshape(x), (1,)))
+    return before_reshape(x) if len(x.shape) > MAX_RANK and before_reshape(x).op else x
 
 
 def _layout(view: View) -> Literal["NHWC", "source", "permuted"]:

@@ -1,4 +1,4 @@
-"""Layers on more than four axes, as in networks for video and for volumes, restated on four."""
+"""Layers on more axes than a target has, as in networks for video, or on none at all."""
 
 from math import prod
 from typing import Any
@@ -42,6 +42,15 @@ def element_wise_on_four_axes(d: Draft, node: ir.Node) -> Result:
     for value, view in zip(tensors, merged[1:]):
         views[value] = d.reshape(value, view) if (data := constant(value)) is None else data.reshape(view)
     return d.finish(d.op(node.op_type, *(views.get(value, value) for value in node.inputs), **attributes_of(node)))
+
+
+@rule(*ELEMENT_WISE)
+def scalar_as_vector(d: Draft, node: ir.Node) -> Result:
+    """A layer on a number without axes works on a vector of one."""
+    if shape(node.outputs[0]):
+        return None
+    inputs = [value if value is None or constant(value) is not None else d.reshape(value, [1]) for value in node.inputs]
+    return d.finish(d.op(node.op_type, *inputs, **attributes_of(node)))
 
 
 @rule("BatchNormalization", "InstanceNormalization", *GLOBAL_POOLS)

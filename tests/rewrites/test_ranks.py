@@ -1,15 +1,18 @@
-"""Layers on five or more axes keep their result on four, and so reach the targets that have no more."""
+"""Layers on five or more axes, or on none, keep their result on the axes that targets have."""
 
+import numpy as np
 import pytest
 from hypothesis import assume, given
 from hypothesis import strategies as st
 
 from edgeship.graph.ir.nodes import shape
-from edgeship.graph.rewrites.rules import volumes
+from edgeship.graph.rewrites.rules import ranks
 from edgeship.targets.openvx.constraints import profile
 from edgeship.targets.openvx.dialects import DIALECTS
 from edgeship.targets.tflite.armnn.constraints import PROFILE
-from support.graphs import imported
+from edgeship.targets.tflite.litert.runtime import LITERT
+from edgeship.targets.tidl import constraints as tidl
+from support.graphs import imported, write
 from support.layer_strategies import flag, geometry, number, pick, shapes
 from support.layers import Weights, assert_same, examples, layer, results, rewritten_by
 from support.openvx_cases import CASES, Net
@@ -48,9 +51,9 @@ def pools(draw):
 @pytest.mark.parametrize(
     ("rule", "layers"),
     [
-        (volumes.element_wise_on_four_axes, element_wise()),
-        (volumes.volume_as_tall_plane, by_channel()),
-        (volumes.pool_planes_then_depth, pools()),
+        (ranks.element_wise_on_four_axes, element_wise()),
+        (ranks.volume_as_tall_plane, by_channel()),
+        (ranks.pool_planes_then_depth, pools()),
     ],
     ids=lambda item: getattr(item, "name", ""),
 )
@@ -67,10 +70,30 @@ def test_a_rule_keeps_the_result_on_four_axes(rule, layers):
 
 
 def test_a_broadcast_along_every_other_axis_is_declined():
-    assert rewritten_by(volumes.element_wise_on_four_axes, layer("Add", (2, 3, 2, 3, 2), (2, 1, 2, 1, 2))) is None
+    assert rewritten_by(ranks.element_wise_on_four_axes, layer("Add", (2, 3, 2, 3, 2), (2, 1, 2, 1, 2))) is None
 
 
 @pytest.mark.parametrize("target", [PROFILE, *map(profile, DIALECTS.values())], ids=lambda target: target.name)
 def test_a_network_for_video_is_taken_whole(target, tmp_path):
     (tmp_path / "source.onnx").write_bytes(Net().add("video", CASES["video"]).model().SerializeToString())
     assert imported(tmp_path / "source.onnx", target).record["offload"]["refused"] == []
+
+
+TARGETS = [LITERT.profile, PROFILE, tidl.profile("am68a", "11_02"), profile(DIALECTS["amd"])]
+
+
+@pytest.mark.parametrize("target", TARGETS, ids=lambda target: target.name)
+@pytest.mark.parametrize(
+    "body",
+    [
+        "s=Sigmoid(peak) m=Mul(s,four) y=Sub(four,m)",
+        "low=Sub(peak,four) y=Clip(x,low)",
+        "low=Sub(peak,four) y=Clip(x,low,far)",
+        "low=Sub(peak,four) y=Clip(x,low,four)",
+        'high=Sub(peak,four) y=Clip(x,"",high)',
+    ],
+)
+def test_a_computed_number_is_taken_also_as_a_bound(target, body, tmp_path):
+    body = "peak=ReduceMax<keepdims=0>(x) " + body
+    source = write(tmp_path, "(float[1,1,4,8] x) => (float y)", body, four=4.0, far=np.finfo(np.float32).max)
+    assert imported(source, target).record["offload"]["refused"] == []
