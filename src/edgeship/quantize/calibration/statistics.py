@@ -25,6 +25,8 @@ STATISTICS = ("ReduceMin", "ReduceMax", "ReduceMean")
 SOFTMAX_DEPTH = 8.0  # all that lies this far below a row's largest value adds up to less than a tenth of a step
 SLOTS = 64  # further frames share a slot with earlier ones, so that memory does not grow with their number
 ANSWER_VALUES = 25_000_000
+LOUD = 0.9  # the quantile of a tensor's channels that one which was quiet by chance may come to match
+FEWEST_SLOTS, FEWEST_CHANNELS = 4, 8  # to tell chance from a channel's own size
 
 
 @dataclass
@@ -48,6 +50,26 @@ class ChannelStats:
 
     def within(self, bounds: Range) -> ChannelStats:
         return ChannelStats(np.clip(self.low, *bounds), np.clip(self.high, *bounds), np.clip(self.mean, *bounds))
+
+    def allowing_for_chance(self) -> ChannelStats:
+        """With room in the channels that may be quiet only because no frame showed what they respond to."""
+        if len(self.high) < FEWEST_SLOTS or len(self.mean) < FEWEST_CHANNELS:
+            return self
+        return ChannelStats(-_with_raised_records(-self.low), _with_raised_records(self.high), self.mean)
+
+
+def _with_raised_records(extremes: np.ndarray) -> np.ndarray:
+    """Moves each channel's record towards the loud channels', as far as two halves of the frames disagree on records.
+
+    They agree in early layers, and little in late ones, where a channel stands for one kind of thing. Equalised by its
+    record alone, such a channel would be clipped on just the pictures that show that thing.
+    """
+    first, second = (extremes[start::2].max(0).astype(np.float64) for start in (0, 1))
+    chance = min(1, np.var(first - second) / (np.var(first + second) or np.inf))
+    records, raised = np.maximum(first, second), extremes.copy()
+    room = chance * np.maximum(np.quantile(records, LOUD) - records, 0)
+    raised[extremes.argmax(0), np.arange(len(records))] = records + room
+    return raised
 
 
 @dataclass
@@ -130,7 +152,8 @@ class StatsCollector:
         stats = {}
         for value, low, high, mean in zip(self._measured, lows, highs, means):
             found = ChannelStats(low, high, mean).within((LOWEST, np.inf))
-            stats[name(value)] = _checked(value, found.within(floors.get(value) or useful_range(value)))
+            found = _checked(value, found.within(floors.get(value) or useful_range(value)))
+            stats[name(value)] = found if value.is_graph_input() else found.allowing_for_chance()
         for value, source in self._aliases:
             stats[name(value)] = stats[name(source)]
         for value in self._measured:
