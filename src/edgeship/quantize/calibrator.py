@@ -20,7 +20,7 @@ from edgeship.quantize.calibration.percentile import percentiles
 from edgeship.quantize.calibration.ranges import extremes, least_noise, usual_noise
 from edgeship.quantize.calibration.sensitivity import Sensitivity
 from edgeship.quantize.calibration.sharing import Share
-from edgeship.quantize.equalisation.equalise import PRICE, choose_factors, equalise, time_of_splits
+from edgeship.quantize.equalisation.equalise import choose_factors, equalise, time_of_splits
 from edgeship.quantize.equalisation.hard_gates import fold_hard_sigmoids
 from edgeship.quantize.equalisation.huge_tokens import tame, without_caps
 from edgeship.quantize.equalisation.noise import NoiseModel
@@ -91,11 +91,11 @@ class Calibration:
         workers: Workers,
         may_change: bool = True,
         task: TaskRecord | None = None,
-        price: float = PRICE,  # of time in noise, at which gates are split
+        price: float | None = None,  # of time in noise, if not the target's
         share: Share | None = None,
     ) -> None:
         self.model, self.frames, self.workers = source.clone(), frames, workers
-        self.scheme, self.settings, self.price = scheme, settings, price
+        self.scheme, self.settings, self.price = scheme, settings, price or scheme.costs.price
         graph = self.model.graph
         self.effort = EFFORTS.get(settings.method)  # None for the baselines
         self.state = frames.state if isinstance(frames, FrameSet) else {}

@@ -19,7 +19,6 @@ from edgeship.quantize import fallbacks
 from edgeship.quantize.calibration.sharing import Share
 from edgeship.quantize.calibrator import Calibration, Promotion, QdqModel
 from edgeship.quantize.copying import CopyBuilder
-from edgeship.quantize.equalisation.equalise import PRICE
 from edgeship.quantize.equalisation.huge_tokens import without_caps
 from edgeship.quantize.mixed import Attempt, Goal, attempt, could_go_further, promote, share_of_macs
 from edgeship.quantize.qdq.partial import complete, with_gaps
@@ -70,7 +69,7 @@ def quantize(
     goal, may_widen = Goal(thresholds or Thresholds(), task), settings.mixed and scheme.has_16_bits
     with threadpool_limits(1), Workers(model.graph) as workers:
         at_price = partial(_calibrated, model, frames, scheme, settings, workers, task, share)
-        calibration = at_price(PRICE)
+        calibration = at_price(scheme.costs.price)
         usual_time, mixed = calibration.split_time, None
         if may_widen or (settings.optimise == "speed" and usual_time):
             plain = attempt(calibration, Promotion(), goal)

@@ -20,6 +20,9 @@ class LayerCosts:
     # By operator, for each value of its input: what it adds to split that layer. Any other adds one `value`.
     # Below 0, the split form is the quicker one.
     splits: dict[str, float] = field(default_factory=lambda: {"HardSwish": 32.0})
+    # A split that adds 1% to the model's time must save this many per cent of the noise. By default it is about what
+    # the last 16-bit layers save that a model needs without those splits.
+    price: float = 1.0
 
 
 @dataclass(frozen=True)

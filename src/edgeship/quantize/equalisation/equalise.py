@@ -16,8 +16,9 @@ from edgeship.quantize.schemes import Scheme
 from edgeship.quantize.tensors import ChannelAxes, is_activation, name
 from edgeship.quantize.weights.layers import WeightedLayer
 
-WORTH_A_SPLIT = 0.01  # of all the noise that is left, however little time it adds
-PRICE = 3.0  # a split that adds 1% to the model's time must save this many per cent of the noise
+WORTH_SPLITTING = (
+    0.01  # of all the noise that is left: what the splits must save together, however little time they add
+)
 
 Factors = dict[ir.Value, np.ndarray]
 
@@ -32,9 +33,10 @@ def choose_factors(graph: ir.Graph, noise_model: NoiseModel, rounds: int, scheme
         saved = noise_model.savings(noise_model.noise(ones), best)
         indices = [scale_groups.indices[gate.source] for gate in scale_groups.gates]
         whole = model_time(graph, scheme.costs)
-        added = [split_time(gate.node, gate.source, scheme.costs) / whole for gate in scale_groups.gates]
-        gained = [saved[own][~pinned[own]].sum() for own in indices]
-        worth = [time <= 0 or gain > max(WORTH_A_SPLIT, price * time) * best.total for gain, time in zip(gained, added)]
+        added = np.array([split_time(gate.node, gate.source, scheme.costs) / whole for gate in scale_groups.gates])
+        gained = np.array([saved[own][~pinned[own]].sum() for own in indices])
+        pays = gained / price > added * best.total
+        worth = (added <= 0) | (pays & (gained[pays].sum() > WORTH_SPLITTING * best.total))
         # Where gates share factors, one that is worth splitting has the last word.
         for own, split in sorted(zip(indices, worth), key=lambda pair: pair[1]):
             pinned[own] = scale_groups.pinned[own] | (not split)

@@ -17,9 +17,9 @@ class EthosChip:
     u85_operators: bool = False  # the U85 has a wider set than the U55 and the U65, which share theirs
 
 
-_U55 = LayerCosts(value=64, weight=200, depthwise=16, splits={"HardSwish": 50, "Sigmoid": 130})
-_U65 = LayerCosts(value=80, weight=60, depthwise=10, splits={"HardSwish": 115, "Sigmoid": 125})
-_U85 = LayerCosts(value=130, weight=60, depthwise=14, splits={"HardSwish": 200, "Sigmoid": 30})
+_U55 = LayerCosts(value=64, weight=200, depthwise=16, splits={"HardSwish": 50, "Sigmoid": 130}, price=3)
+_U65 = LayerCosts(value=80, weight=60, depthwise=10, splits={"HardSwish": 115, "Sigmoid": 125}, price=3)
+_U85 = LayerCosts(value=130, weight=60, depthwise=14, splits={"HardSwish": 200, "Sigmoid": 30}, price=3)
 CHIPS = {
     "ethos_u55": EthosChip("ethos-u55", (32, 64, 128, 256), 256, "Ethos_U55_High_End_Embedded", "shared_sram", _U55),
     "ethos_u65": EthosChip("ethos-u65", (256, 512), 256, "Ethos_U65_High_End", "dedicated_sram", _U65),

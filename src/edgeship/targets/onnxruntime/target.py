@@ -15,7 +15,12 @@ if TYPE_CHECKING:
 
 # From kernels timed on one core with AVX2. HardSwish has no integer kernel, and 16-bit layers compute in float.
 COSTS = LayerCosts(
-    value=20, weight=7, depthwise=3.5, sixteen_bits=3, splits={"HardSwish": -20, "HardSigmoid": 0, "Sigmoid": 24}
+    value=20,
+    weight=7,
+    depthwise=3.5,
+    sixteen_bits=3,
+    splits={"HardSwish": -20, "HardSigmoid": 0, "Sigmoid": 24},
+    price=3,
 )
 
 

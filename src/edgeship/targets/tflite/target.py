@@ -27,7 +27,12 @@ if TYPE_CHECKING:
 
 # From XNNPACK's kernels, timed on one core with AVX2. It has no int8 HardSwish, and nothing for int16.
 LITERT_COSTS = LayerCosts(
-    value=10, weight=4, depthwise=3, sixteen_bits=10, splits={"HardSwish": -150, "HardSigmoid": 0, "Sigmoid": 15}
+    value=10,
+    weight=4,
+    depthwise=3,
+    sixteen_bits=10,
+    splits={"HardSwish": -150, "HardSigmoid": 0, "Sigmoid": 15},
+    price=3,
 )
 
 
