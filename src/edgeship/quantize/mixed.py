@@ -124,12 +124,13 @@ def promote(calibration: Calibration, plain: Attempt, goal: Goal, budget: float)
 
 
 def _enough(choices: list[PromotionStep], errors: list[float], least_db: float) -> int:
-    """The place of the first that is expected to reach the aim if that is cheap, or else `least_db`; else the last."""
-    for spare_db, most_time in ((AIM_DB, CHEAP), (least_db, np.inf)):
-        for place, (choice, error) in enumerate(zip(choices, errors)):
-            if error <= 10 ** (-spare_db / 10) and choice.added_time <= most_time:
-                return place
-    return len(choices) - 1
+    """The place of the one that comes nearest to the aim cheaply, or of a later one if `least_db` needs that."""
+
+    def first_to_reach(spare_db: float) -> int:
+        return next((place for place, error in enumerate(errors) if error <= 10 ** (-spare_db / 10)), len(errors) - 1)
+
+    last_cheap = sum(choice.added_time <= CHEAP for choice in choices) - 1
+    return max(min(first_to_reach(AIM_DB), last_cheap), first_to_reach(least_db))
 
 
 def could_go_further(calibration: Calibration, budget: float) -> bool:

@@ -1,29 +1,21 @@
 """Choosing each activation's range."""
 
-from math import prod
-
 import numpy as np
 import onnx_ir as ir
 
 from edgeship.graph.analysis.ranges import Range
 from edgeship.graph.ir.nodes import constant, producer, shape
 from edgeship.graph.ir.qdq import QuantParams
+from edgeship.quantize.calibration.clipping import STRETCHES, clipping_noise
 from edgeship.quantize.calibration.sensitivity import ALL_NOISE, Sensitivity
 from edgeship.quantize.calibration.statistics import ChannelStats
 from edgeship.quantize.parameters import QuantSpec
 from edgeship.quantize.qdq.placement import RESTING, TiedTensors, value_limits
 from edgeship.quantize.tensors import name
 
-COHERENCE = 16  # where none was measured
-SHALLOWER = 0.5  # coherence is measured at a deep cut, where more neighbours are clipped together
-LEAST_COHERENCE = 0.25
 INSURANCE = 0.1  # of an average tensor's noise
 CERTAIN = 5.0  # the logit of a score within two steps of 1
-PER_OCTAVE = 12
-STRETCHES = 2 ** (1.5 - np.arange(5 * PER_OCTAVE) / PER_OCTAVE)  # of the range seen
-UNSEEN = ((1.0, 0.8), (3.0, 0.2))  # an exponential tail as two points: distance in its scale, and share
 DIPPING = ("HardSwish", "Gelu", "Mish")
-LEAST_TAIL = 0.05  # of a channel's record
 
 
 def extremes(group: TiedTensors, stats: dict[str, ChannelStats]) -> Range:
@@ -93,7 +85,7 @@ def least_noise(
             continue
         ends = np.maximum(np.minimum(sign * origin + reach * STRETCHES, limit), least)
         costs = sum(
-            _clipping_noise(value, sign, stats[name(value)], sensitivity, origin, reach, limit)
+            clipping_noise(value, sign, stats[name(value)], sensitivity, origin, reach, limit)
             for value in group.sources
         )
         sides.append((ends, costs + INSURANCE * usual * (reach / (ends - sign * origin)) ** 2))
@@ -119,30 +111,3 @@ def _margin(group: TiedTensors, spec: QuantSpec) -> float:
         return 127 / 128  # losing the last step of a range such as [0, 1] is better than doubling every step
     # With 254 steps in and out, a HardSigmoid only renames them. With 255, every value would be a rounding tie.
     return 255 / 254 if all(producer(value, "HardSigmoid") for value in group.sources) else 1
-
-
-def _clipping_noise(
-    value: ir.Value, sign: int, stats: ChannelStats, sensitivity: Sensitivity, origin: float, end: float, limit: float
-) -> np.ndarray:
-    """The noise from clipping at each of STRETCHES, going by each frame's extreme in each channel.
-
-    One new frame in (frames + 1) will pass a channel's record, by about as much as the highest values seen differ.
-    """
-    extreme, gains = stats.end(sign) - sign * origin, sensitivity.peak_gains[name(value)]
-    frames, positions = len(extreme), prod(shape(value)) // len(gains)
-    found = sensitivity.coherence.get((name(value), sign))
-    coherence = min(positions, COHERENCE) if found is None else np.maximum(SHALLOWER * found, LEAST_COHERENCE)
-    ranked = np.sort(extreme, 0)[-min(frames, 7) :]
-    tail = np.maximum(ranked.mean(0) - ranked[0], LEAST_TAIL * ranked[-1])
-    unseen = [np.minimum(ranked[-1] + distance * tail, limit - sign * origin) for distance, _ in UNSEEN]
-    shares = np.vstack([extreme, *unseen]) / np.float32(end)
-    chances = np.array([*[1] * frames, *(share for _, share in UNSEEN)]) / frames
-    far = np.nonzero(shares > STRETCHES[-1])
-    shares = shares[far].astype(np.float64)
-    weights = chances[far[0]] * (gains * coherence)[far[1]] / positions
-    first = np.clip(1 - PER_OCTAVE * np.log2(shares / STRETCHES[0]), 0, None).astype(np.intp)  # stretch that clips it
-    # Running sums of the weights, and of their first and second moments, give every stretch's squared error at once.
-    count, total, squares = (
-        np.bincount(first, weights * shares**power, len(STRETCHES)).cumsum()[: len(STRETCHES)] for power in range(3)
-    )
-    return end**2 * np.maximum(squares - 2 * STRETCHES * total + STRETCHES**2 * count, 0)

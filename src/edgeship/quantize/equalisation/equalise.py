@@ -16,9 +16,7 @@ from edgeship.quantize.schemes import Scheme
 from edgeship.quantize.tensors import ChannelAxes, is_activation, name
 from edgeship.quantize.weights.layers import WeightedLayer
 
-WORTH_SPLITTING = (
-    0.01  # of all the noise that is left: what the splits must save together, however little time they add
-)
+LEAST_TIME = 0.001  # of the model's: a layer has to be started, however few values it has
 
 Factors = dict[ir.Value, np.ndarray]
 
@@ -33,10 +31,9 @@ def choose_factors(graph: ir.Graph, noise_model: NoiseModel, rounds: int, scheme
         saved = noise_model.savings(noise_model.noise(ones), best)
         indices = [scale_groups.indices[gate.source] for gate in scale_groups.gates]
         whole = model_time(graph, scheme.costs)
-        added = np.array([split_time(gate.node, gate.source, scheme.costs) / whole for gate in scale_groups.gates])
-        gained = np.array([saved[own][~pinned[own]].sum() for own in indices])
-        pays = gained / price > added * best.total
-        worth = (added <= 0) | (pays & (gained[pays].sum() > WORTH_SPLITTING * best.total))
+        added = [split_time(gate.node, gate.source, scheme.costs) / whole for gate in scale_groups.gates]
+        gained = [saved[own][~pinned[own]].sum() for own in indices]
+        worth = [time <= 0 or gain > price * max(time, LEAST_TIME) * best.total for gain, time in zip(gained, added)]
         # Where gates share factors, one that is worth splitting has the last word.
         for own, split in sorted(zip(indices, worth), key=lambda pair: pair[1]):
             pinned[own] = scale_groups.pinned[own] | (not split)
