@@ -12,7 +12,7 @@ from edgeship.quantize.weights.layers import WeightedLayer, layers_of
 
 HELD_BYTES = 400 << 20  # for the 8-bit activations of the frames on which layers are solved
 SAMPLE_VALUES = 32_000_000  # over all layers' outputs
-PER_INPUT, FEWEST, MOST = 8, 2048, 4096  # samples for one layer
+SAMPLES = 2048  # for one layer; twice as many gain a tenth of a dB
 
 
 @dataclass
@@ -47,12 +47,9 @@ def sampled_frames(graph: ir.Graph, count: int, most: int) -> list[int]:
 
 
 def empty_samples(graph: ir.Graph, frames: int) -> dict[str, OutputSamples]:
-    """Room for each layer's samples, by its name: enough to fit its weights, or fewer where memory is short."""
+    """Room for each layer's samples, by its name. There are fewer where memory is short."""
     layers, order = layers_of(graph), {value: index for index, value in enumerate(activations(graph))}
-    wanted = [
-        min(int(np.clip(PER_INPUT * prod(layer.weights().shape[2:]), FEWEST, MOST)), layer.positions * frames)
-        for layer in layers
-    ]
+    wanted = [min(SAMPLES, layer.positions * frames) for layer in layers]
     share = min(1, SAMPLE_VALUES / max(1, sum(count * layer.outputs for count, layer in zip(wanted, layers))))
     rng = np.random.default_rng(0)
     samples = {}

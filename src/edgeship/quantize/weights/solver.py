@@ -18,7 +18,7 @@ from edgeship.quantize.weights.pairs import LARGEST_SUM
 from edgeship.quantize.weights.rounding import QuantisedWeights, WeightSpec, by_row, matrix
 from edgeship.quantize.workers import Workers, pieces
 
-BLOCK = 800  # inputs solved together; the cost grows with this, and the gain hardly does
+BLOCK = 400  # inputs solved together; the cost grows with this, and the gain hardly does
 BATCH = 64  # inputs whose rounding errors are passed on in one product
 PIECE_VALUES = 1 << 21
 FEW = 8  # so few samples earn half the shift that they ask for
