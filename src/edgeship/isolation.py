@@ -18,7 +18,7 @@ from multiprocessing.connection import Connection, Pipe
 from pathlib import Path
 from typing import Literal, TypeVar
 
-from edgeship import interrupts, logs, telemetry
+from edgeship import interrupts, logs, memory, telemetry
 from edgeship.errors import UserError
 
 T = TypeVar("T")
@@ -93,7 +93,7 @@ def serve(descriptor: int) -> None:
     signal.signal(signal.SIGINT, signal.default_int_handler)  # even if the caller ignores it
     answer: object
     try:
-        with interrupts.never_lost():
+        with memory.collecting_seldom(), interrupts.never_lost():
             threading.Thread(target=_interrupt_when_left, args=[caller], daemon=True).start()
             from edgeship.flows.project import Project
 

@@ -1,10 +1,13 @@
-"""Telling a lack of memory from other failures, since native libraries seldom raise MemoryError."""
+"""A process's memory: collecting it, and telling a lack of it, for which native libraries seldom raise MemoryError."""
 
 import errno
+import gc
 import re
 import resource
 import subprocess
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import cache
 
 from edgeship.errors import UserError
@@ -65,3 +68,13 @@ def require_room_for_libraries() -> None:
 @cache
 def _libraries_load() -> bool:
     return subprocess.run([sys.executable, "-P", "-c", TRIAL], capture_output=True).returncode == 0
+
+
+@contextmanager
+def collecting_seldom() -> Iterator[None]:
+    """For the whole work of a process of ours. By default the collector walks every imported module many times."""
+    gc.set_threshold(100_000)
+    try:
+        yield
+    finally:
+        gc.freeze()  # spares the same walk at exit

@@ -205,3 +205,22 @@ def test_a_params_yaml_is_anothers_without_overrides_and_is_refused_if_ambiguous
     (tmp_path / "params.yaml").write_text("overrides: []\nmodel: {path: a.onnx}\nmodel: {path: null}")
     with pytest.raises(UserError, match="duplicate key"):
         Composer(tmp_path)
+
+
+def test_a_config_owes_nothing_to_those_composed_before_it(composer, tmp_path):
+    def compose_each(order, composer):
+        return {tuple(overrides): composer.compose(overrides) for overrides in order}
+
+    order = [
+        [],
+        ["model.shape=[1,3,8,8]", "preprocess.mean=[1,2,3]", "frames.count=${flow.workers}", "hydra.run.dir=there"],
+        ["model.shape={x:[1,3]}", "out=here"],
+        ["model.shape=[1,4]", "model.outputs=[y]", "frames.count=3"],
+        ["target=am68a", "target.deny=[a]"],
+        ["target=am68a"],
+        ["hydra.run.dir=there"],
+    ]
+    forwards = compose_each(order, composer)
+    with pytest.raises(UserError):
+        composer.compose(["model.path=a.onnx", "frames.count=many"])
+    assert forwards == compose_each(order, composer) == compose_each(order[::-1], Composer(tmp_path))

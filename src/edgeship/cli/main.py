@@ -1,7 +1,6 @@
 """The `edgeship` command. It imports only the command that was asked for, so that it starts quickly."""
 
 import argparse
-import gc
 import importlib
 import logging
 import sys
@@ -95,15 +94,12 @@ def parser() -> argparse.ArgumentParser:
 
 def main() -> int:
     telemetry.switch_off()
-    gc.set_threshold(100_000)  # the default has the collector walk every imported module many times
     try:
-        with interrupts.never_lost():
+        with memory.collecting_seldom(), interrupts.never_lost():
             return _run_command(_arguments())
     except KeyboardInterrupt:
         print("Interrupted. Finished stages are kept.", file=sys.stderr)
         return INTERRUPTED
-    finally:
-        gc.freeze()  # spares the same walk at exit
 
 
 def _arguments() -> argparse.Namespace:
