@@ -5,6 +5,7 @@ from __future__ import annotations
 import shutil
 from dataclasses import replace
 from functools import partial
+from pathlib import Path
 from typing import TYPE_CHECKING, TypedDict
 
 from edgeship.errors import UserError
@@ -44,15 +45,14 @@ def _request(config: Config) -> QuantizeRequest:
     }
 
 
+def _task_settings(config: Config) -> dict[str, object]:
+    task = replace(config.task, code=None)
+    return {"task": task, "kinds": config.evaluate.kinds, "cut": config.target.decodes_boxes()}
+
+
 def needs(config: Config) -> Needs:
-    task = {
-        "task": replace(config.task, code=None),
-        "kinds": config.evaluate.kinds,
-        "cut": config.target.decodes_boxes(),
-    }
-    return Needs(
-        {**_request(config), **task}, libraries=("numpy", "scipy", "onnx", "onnx-ir", "onnxruntime", "hotcoco")
-    )
+    libraries = ("numpy", "scipy", "onnx", "onnx-ir", "onnxruntime", "hotcoco")
+    return Needs({**_request(config), **_task_settings(config)}, libraries=libraries)
 
 
 def run(job: Job) -> None:
@@ -65,8 +65,17 @@ def run(job: Job) -> None:
     source = job.inputs["import"] / "float.onnx"
     model, frames = load(source), FrameSet(job.inputs["frames"] / "calibration")
     frames = with_states(frames, source)
-    task = _settled_task(job, frames)
-    TASK.write(job.out, task)
+
+    def write_task(out: Path) -> None:
+        TASK.write(out, _settled_task(job, frames))
+
+    if job.share:
+        shutil.copyfile(job.share(_task_settings(job.config), write_task) / TASK.name, job.out / TASK.name)
+    else:
+        write_task(job.out)
+    task = TASK.read(job.out)
+    if job.config.target.decodes_boxes():
+        job.config.target.check_maps(task["heads"][0]["layout"])
     result = quantize(model, frames, **_request(job.config), task=task, share=job.share)  # type: ignore[arg-type]
     # People run quantized.onnx on ONNX Runtime whatever the target, so it is the one that is right there.
     files = {"quantized.onnx": portable(result.model)}
@@ -100,9 +109,7 @@ def _settled_task(job: Job, frames: FrameSet) -> TaskRecord:
     samples = [without_state(float_model(feed), frames.state) for feed in feeds]
     model, config = load(job.inputs["shapes"] / "model.onnx"), job.config
     if config.target.decodes_boxes():
-        task = settle_cut(model, samples, config.task, frames.batch)
-        config.target.check_maps(task["heads"][0]["layout"])
-        return task
+        return settle_cut(model, samples, config.task, frames.batch)
     for value in [value for value in model.graph.outputs if value.name not in samples[0]]:
         model.graph.outputs.remove(value)
     kinds = config.evaluate.kinds

@@ -53,7 +53,7 @@ def own_recipe(stage: Stage, needs: Needs) -> Recipe:
         "stage": stage.name,
         "code": fingerprint(stage.run.__module__, *needs.modules, shipped=needs.shipped),
         "libraries": {name: _version(name) for name in (*needs.libraries, *imported_libraries(tuple(needs.modules)))},
-        "params": json.loads(json.dumps(needs.params, default=asdict)),
+        "params": _as_json(needs.params),
         "sources": _source_hashes(needs.sources),
     }
 
@@ -80,7 +80,7 @@ def perform(work: Work, store: Store) -> Done:
 
     def share(params: Mapping[str, object], fill: Callable[[Path], None]) -> Path:
         recipe = work.recipe.copy()
-        recipe["stage"], recipe["params"] = f"shared.{work.stage.name}", json.loads(json.dumps(params))
+        recipe["stage"], recipe["params"] = f"shared.{work.stage.name}", _as_json(params)
 
         def checked(out: Path) -> None:
             fill(out)
@@ -92,12 +92,14 @@ def perform(work: Work, store: Store) -> Done:
         log.info("%s: cache miss, computing %s", work.stage.name, out.name)
         memory.require_room_for_libraries()
         inputs = {name: entry.folder for name, entry in work.inputs.items()}
+        ageings = _ageings()
         try:
             work.stage.run(Job(work.config, inputs, work.sources, out, share))
         except UserError as error:
             error.notes = {f"notes/{file.name}": file.read_bytes() for file in out.glob("notes/*") if file.is_file()}
             raise
-        gc.collect()  # a graph's reference cycles would keep its weights alive through later stages
+        # A graph's reference cycles would keep its weights alive through later stages. A full collection is slow.
+        gc.collect(1 if _ageings() == ageings else 2)
         _require_unchanged(work)
 
     start = time.perf_counter()
@@ -106,6 +108,15 @@ def perform(work: Work, store: Store) -> Done:
     if cached:
         log.info("%s: cache hit, %s", work.stage.name, entry.folder.name)
     return Done(entry, cached, time.perf_counter() - start)
+
+
+def _as_json(params: Mapping[str, object]) -> dict[str, object]:
+    return json.loads(json.dumps(params, default=asdict))
+
+
+def _ageings() -> int:
+    """How often objects have moved to the garbage collector's oldest generation."""
+    return sum(generation["collections"] for generation in gc.get_stats()[1:])
 
 
 def _require_unchanged(work: Work) -> None:
