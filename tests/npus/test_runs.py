@@ -86,3 +86,10 @@ def test_a_layer_that_is_too_large_for_the_npu_is_named(tmp_path):
     target, case = Qualcomm("qualcomm", htp="68", vtcm_mb=1), layer("Softmax", (1, 1_500_000), axis=1)
     with pytest.raises(UserError, match=r"Softmax 'Softmax0'.*too large.*target\.vtcm_mb"):
         target.build(build_of(case.float_model(), [case.feed], target.profile(), target.scheme(None), tmp_path))
+
+
+def test_a_layer_that_is_too_large_for_rockchips_npu_is_named_as_left_to_the_cpu(tmp_path):
+    target, case = Rockchip("rk3566", python=rockchip_python()), layer("Softmax", (1, 300_000), axis=1)
+    built = target.build(build_of(case.float_model(), [case.feed], target.profile(), target.scheme(None), tmp_path))
+    [refused] = built.offload["refused"]
+    assert refused["node"] == "Softmax0" and "on the CPU" in refused["found"] and built.offload["offloaded"] == 0

@@ -144,16 +144,15 @@ def share_of_macs(graph: ir.Graph, layers: Collection[str]) -> float:
 
 def _choices(calibration: Calibration, budget: float) -> list[PromotionStep]:
     """Growing promotions within the budget, each of which leaves a fifth less noise than the one before."""
-    candidates = _candidates(calibration)
-    macs_left = budget * sum(map(macs, calibration.model.graph))
+    graph, costs, candidates = calibration.model.graph, calibration.scheme.costs, _candidates(calibration)
+    macs_left, whole_time = budget * sum(map(macs, graph)), model_time(graph, costs)
     noise_left = noise_at_last_choice = all_noise = sum(candidate.noise for candidate in candidates) or 1.0
     groups: set[TiedTensors] = set()
     nodes: set[ir.Node] = set()
     choices: list[PromotionStep] = []
 
     def step() -> PromotionStep:
-        graph, costs = calibration.model.graph, calibration.scheme.costs
-        added_time = widening_time((node for node in graph if node in nodes), costs) / model_time(graph, costs)
+        added_time = widening_time((node for node in graph if node in nodes), costs) / whole_time
         promotion = Promotion(frozenset(groups), frozenset(map(name, nodes)))
         return PromotionStep(promotion, noise_left / all_noise, added_time)
 
