@@ -124,7 +124,7 @@ def test_an_approximate_rule_is_offered_and_never_applied(case, offer):
 
 
 @pytest.mark.parametrize("unsigned", [[0], [1], [0, 1]])
-@pytest.mark.parametrize("release", ["09_02", "11_00"])
+@pytest.mark.parametrize("release", ["09_02", "10_00"])
 def test_a_product_of_unsigned_tensors_reaches_tda4vm(unsigned, release):
     model, target = layer("MatMul", (2, 5, 5), (2, 5, 5)).model(), profile("tda4vm", release)
     node = model.graph[0]

@@ -1,5 +1,6 @@
 """The verdict on one layer, for each SoC and release."""
 
+import onnx
 import pytest
 
 from edgeship.errors import UserError
@@ -7,6 +8,7 @@ from edgeship.frontends.importer import import_model
 from edgeship.frontends.onnx.shapes import make_static
 from edgeship.graph.ir.edit import Builder
 from edgeship.targets.tidl.constraints import profile
+from edgeship.targets.tidl.releases import RELEASES
 from edgeship.targets.tidl.socs import SOCS
 from edgeship.targets.tidl.target import Tidl
 from support import graphs
@@ -26,7 +28,8 @@ def since(release):
     return {pair for pair in EVERY if pair[1] >= release}
 
 
-NEWEST, ELEVEN, LATER = since("11_02"), since("11_00"), since("10_01")
+NEWEST, ELEVEN, LATER = since("11_02"), since("11_00"), since("10_00")
+TEN = LATER - ELEVEN
 
 
 def depthwise(*window, **extra):
@@ -97,15 +100,15 @@ ACCEPTED = {
     "ArgMin": (layer("ArgMin", IMAGE, axis=1), NEWEST),
     "Expand": (layer("Expand", (1, 4, 1, 8), [1, 4, 8, 8]), NEWEST),
     "TopK over width": (layer("TopK", IMAGE, [3], axis=3, outputs=2), NEWEST),
-    "Pow of one exponent": (layer("Pow", IMAGE, 2.0), LATER),
+    "Pow of one exponent": (layer("Pow", IMAGE, 2.0), since("10_01")),
     "Pow of several": (layer("Pow", IMAGE, Weights((8,))), NONE),
     "Gemm of two tensors": (layer("Gemm", (1, 4), (4, 3)), NONE),
-    "Div of two tensors": (layer("Div", IMAGE, IMAGE), EVERY - on("10_01")),
+    "Div of two tensors": (layer("Div", IMAGE, IMAGE), EVERY - TEN),
     "Mul by a gate": (layer("Mul", IMAGE, (1, 4, 1, 1)), EVERY),
     "Mul by a column": (layer("Mul", IMAGE, (1, 4, 8, 1)), LATER),
     "Add over the batch": (layer("Add", (2, 4, 8, 8), IMAGE), NONE),
     "Neg": (layer("Neg", IMAGE), ELEVEN),
-    "HardSwish": (layer("HardSwish", IMAGE), LATER),
+    "HardSwish": (layer("HardSwish", IMAGE), since("10_01")),
     "ReLU6": (layer("Clip", IMAGE, 0.0, 6.0), EVERY),
     "Clip above zero": (layer("Clip", IMAGE, 1.0, 6.0), NONE),
     "GELU": (layer("Gelu", IMAGE), EVERY),
@@ -119,9 +122,13 @@ ACCEPTED = {
     "Slice": (layer("Slice", IMAGE, [1], [3], [1], [1]), EVERY),
     "Slice of five axes": (layer("Slice", (1, 2, 3, 4, 5), [1], [3], [3], [1]), NEWEST),
     "Slice of the batch": (layer("Slice", (2, 3, 4, 5), [1], [2], [0], [1]), NONE),
+    "Gather of a run": (layer("Gather", IMAGE, [2, 3, 4], axis=3), NEWEST),
+    "Gather with a gap": (layer("Gather", IMAGE, [2, 4], axis=3), NONE),
+    "Gather of a run that wraps": (layer("Gather", IMAGE, [-1, 0], axis=3), NONE),
+    "Gather of a run above the channels": (layer("Gather", (2, 3, 4, 5, 6), [0, 1], axis=1), NONE),
     "Transpose of width to the front": (layer("Transpose", (1, 2, 3, 4, 5), perm=[4, 0, 1, 2, 3]), on("11_00")),
     "strided Slice": (layer("Slice", IMAGE, [0], [8], [2], [2]), NONE),
-    "Transpose of the batch": (layer("Transpose", (2, 3, 4, 5), perm=[1, 0, 2, 3]), EVERY - on("10_01")),
+    "Transpose of the batch": (layer("Transpose", (2, 3, 4, 5), perm=[1, 0, 2, 3]), EVERY - TEN),
     "Transpose of five axes": (layer("Transpose", (1, 2, 3, 4, 5), perm=[0, 2, 1, 3, 4]), ELEVEN),
     "seven axes": (layer("Relu", (2,) * 7), NONE),
     "DepthToSpace by 2": (layer("DepthToSpace", IMAGE, blocksize=2), EVERY - (SMALL - ELEVEN)),
@@ -132,7 +139,7 @@ ACCEPTED = {
     "Resize of width": (resize(1.0, 2.0, mode="linear"), NONE),
     "Resize to half": (resize(0.5, 0.5, mode="linear"), NONE),
     "aligned corners": (resize(2.0, 2.0, "align_corners", mode="linear"), NONE),
-    "nearest, as ONNX defaults": (resize(2.0, 2.0), NONE),
+    "nearest, as ONNX defaults": (resize(2.0, 2.0), NEWEST),
     "nearest, as PyTorch exports": (resize(2.0, 2.0, "asymmetric", nearest_mode="floor"), EVERY),
 }
 
@@ -151,11 +158,23 @@ def test_a_refusal_gives_the_value_found():
     assert "uncertain" in profile("am68a", "11_00").refusal(conv(11, 4).node()).found
 
 
-def test_only_tda4vm_cannot_multiply_a_softmax_by_signed_values():
+def test_only_tda4vm_with_old_firmware_cannot_multiply_a_softmax_by_signed_values():
     node = layer("MatMul", IMAGE, IMAGE).node()
     node.replace_input_with(0, Builder(node).op("Softmax", node.inputs[0], axis=3))
     refusing = {pair for pair in EVERY if profile(*pair).refusal(node)}
-    assert refusing == {pair for pair in EVERY - NEWEST if pair[0] == "tda4vm"}
+    assert refusing == {("tda4vm", "09_02"), ("tda4vm", "10_00")}
+
+
+def test_no_layer_needs_a_later_opset_than_its_release_loads():
+    for soc, release in EVERY:
+        spelt_out = {"Gelu"}
+        assert all(onnx.defs.has(op, RELEASES[release].opset) for op in profile(soc, release).ops - spelt_out)
+
+
+def test_swish_becomes_the_pair_that_tidl_fuses_into_its_own_swish(tmp_path):
+    source = graphs.write(tmp_path, "(float[1,4,8,8] x) => (float[1,4,8,8] y)", "y = Swish(x)", opset=24)
+    record = import_model(make_static(source), profile("am68a", "11_02")).record
+    assert record["layers_after"] == {"Sigmoid": 1, "Mul": 1} and not record["offload"]["refused"]
 
 
 def test_quantised_weights_count_as_constants():
@@ -180,7 +199,7 @@ def test_an_unknown_soc_or_release_is_an_error(soc, release, hint):
     ("body", "constants", "layers"),
     [
         ("y = Resize(x, , s)", {"s": [1.0, 1.0, 2.0, 2.0]}, {"Resize": 1}),
-        ("y = Gather<axis=3>(x, i)", {"i": [2, 3, 4]}, {"Slice": 1}),
+        ("y = Gather<axis=3>(x, i)", {"i": [2, 3, 4]}, {"Gather": 1}),
         (
             """a = MaxPool<kernel_shape=[5,5], pads=[2,2,2,2]>(x) b = MaxPool<kernel_shape=[9,9], pads=[4,4,4,4]>(x)
             c = MaxPool<kernel_shape=[13,13], pads=[6,6,6,6]>(x) y = Concat<axis=1>(x, a, b, c)""",

@@ -188,7 +188,7 @@ def test_layers_with_16_bits_only_in_their_weights_are_listed_too(tmp_path, outp
     assert f'params16bitNamesList = "{weights}"' in (work.bundle / "handover/import.cfg").read_text()
 
 
-@pytest.mark.parametrize("release", ["09_02", "10_01", "11_00"])
+@pytest.mark.parametrize("release", ["09_02", "10_00", "10_01", "11_00"])
 @pytest.mark.parametrize("case", ["batch_norm", "tokens"])
 def test_layers_that_the_quantiser_replaces_are_still_accepted(tmp_path, case, release):
     work, _ = prepared(tmp_path, case, target := Tidl("am68a", release=release), method="fast")

@@ -8,7 +8,7 @@ from edgeship.targets.tidl.target import Tidl
 @pytest.mark.parametrize(
     ("typed", "release"),
     [("11_00", "11_00"), ("11.0", "11_00"), ("11_00_06_00", "11_00"), ("10.1", "10_01"), ("10.01.00.04", "10_01"),
-     ("09_02", "09_02"), ("9_02", "09_02"), ("9.2", "09_02"), ("'10_01'", "10_01")],
+     ("09_02", "09_02"), ("9_02", "09_02"), ("9.2", "09_02"), ("'10_01'", "10_01"), ("10.0", "10_00")],
 )  # fmt: skip
 def test_a_release_as_people_type_it(tmp_path, typed, release):
     assert Composer(tmp_path).compose(["target=am68a", f"target.release={typed}"]).target.release == release

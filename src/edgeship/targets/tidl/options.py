@@ -34,10 +34,10 @@ OPTIONS = {
     "pre_batchnorm_fold": Option(SWITCH),
     "inference_mode": Option(range(3)),
     "num_cores": Option(range(1, 5)),
-    "partial_init_during_compile": Option(SWITCH, since="10_01"),
-    "batch_mode": Option(SWITCH, since="10_01"),
+    "partial_init_during_compile": Option(SWITCH, since="10_00"),
+    "batch_mode": Option(SWITCH, since="10_00"),
     "packetize_mode": Option(SWITCH, since="10_01"),
-    FIRMWARE: Option((), since="10_01"),
+    FIRMWARE: Option((), since="10_00"),
 }
 
 # Options that follow from other settings: the setting to change instead.

@@ -19,7 +19,7 @@ class Release:
     name: str
     firmware: str  # what the SDK's own tools compile for
     runtimes: tuple[str, ...]  # the versions of ONNX Runtime that its tools have come with
-    opset: int  # the highest that all of those load
+    opset: int  # the highest that all of those load; no layer of TIDL needs a later one
     backports: tuple[str, ...] = ()  # later releases with tools for this SDK
 
 
@@ -27,6 +27,7 @@ RELEASES = {
     release.name: release
     for release in (
         Release("09_02", "09_02_06_00", ("1.14",), 18),
+        Release("10_00", "10_00_02_00", ("1.14",), 18),
         Release("10_01", "10_01_00_01", ("1.15",), 19, backports=("11_00",)),
         Release("11_00", "11_00_00_00", ("1.15",), 19, backports=("11_01", "11_02")),
         Release("11_01", "11_01_06_00", ("1.15",), 19, backports=("11_02",)),

@@ -44,8 +44,8 @@ SOCS = {
     soc.name: soc
     for soc in (
         Soc("tda4vm", "am68pa", cores=1, macs_per_cycle=4096, per_channel=False),
-        Soc("am62a", "am62a", cores=1, macs_per_cycle=1024, releases=("09_02", "10_01", "11_01")),
-        Soc("am67a", "am67a", cores=2, macs_per_cycle=1024, releases=("09_02", "10_01", "11_00", "11_01")),
+        Soc("am62a", "am62a", cores=1, macs_per_cycle=1024, releases=("09_02", "10_00", "10_01", "11_01")),
+        Soc("am67a", "am67a", cores=2, macs_per_cycle=1024, releases=("09_02", "10_00", "10_01", "11_00", "11_01")),
         Soc("am68a", "am68a", cores=1, macs_per_cycle=4096),
         Soc("am69a", "am69a", cores=4, macs_per_cycle=4096),
         Soc("j742s2", "j742s2", cores=2, macs_per_cycle=4096, releases=("11_01", "11_02"), shares_tools_with="am69a"),

@@ -129,7 +129,7 @@ def rules(soc: Soc, release: str) -> Iterator[Constraint]:
         rule = "An operand that is broadcast along the width has one value a channel"
         yield Constraint(BINARY, rule, width_broadcast, "Use a newer release.")
     if release < "11_02":
-        by_vector = ("Div", "Sub") if release == "10_01" else ("Sub",)
+        by_vector = ("Div", "Sub") if release.startswith("10_") else ("Sub",)
         yield Constraint(by_vector, "The second operand is a constant scalar or vector", not_by_vector, CUT)
     yield Constraint(("Pow",), "There is one exponent", several_exponents, CUT, documented=False)
     yield from products(soc, release)
@@ -162,6 +162,6 @@ def products(soc: Soc, release: str) -> Iterator[Constraint]:
         yield Constraint(("MatMul",), rule, unsigned_result, "Use LeakyRelu after it.")
     if soc.name == "tda4vm" and release == "09_02":
         yield Constraint(("MatMul",), "Two computed inputs are both signed", unsigned_input, "Use a newer SoC.")
-    elif soc.name == "tda4vm" and release < "11_02":
+    elif soc.name == "tda4vm" and release == "10_00":  # the importer asks for firmware 10_00_06 or later
         rule = "Two computed inputs are both signed or both unsigned"
         yield Constraint(("MatMul",), rule, mixed_signs, "Use a newer SoC.")

@@ -1,8 +1,10 @@
 """Layers that move values without computing on them."""
 
 from collections.abc import Iterator
+from functools import partial
 from math import prod
 
+import numpy as np
 import onnx_ir as ir
 
 from edgeship.graph.ir.nodes import attribute, constant, is_weight, operand, shape
@@ -85,14 +87,15 @@ def odd_factor(node: ir.Node) -> str | None:
     return f"{list(before)} to {list(after)}"
 
 
-def odd_sampling(node: ir.Node) -> str | None:
+def odd_sampling(roundings: tuple[str, ...], node: ir.Node) -> str | None:
+    """11_02 lets align_corners through, but its layer has no field for it and samples on pixel centres."""
     mode = attribute(node, "mode", "nearest")
     grid = attribute(node, "coordinate_transformation_mode", "half_pixel")
     rounding = attribute(node, "nearest_mode", "round_prefer_floor")
     centred = grid in ("half_pixel", "pytorch_half_pixel")
     if mode != "nearest":
         return None if mode == "linear" and centred else f"{mode}, {grid}"
-    listed = rounding == "round_prefer_ceil" if centred else (grid, rounding) == ("asymmetric", "floor")
+    listed = rounding in roundings if centred else (grid, rounding) == ("asymmetric", "floor")
     return None if listed else f"nearest, {grid}, {rounding}"
 
 
@@ -108,6 +111,14 @@ def odd_gather(node: ir.Node) -> str | None:
         return f"indices of shape {list(indices)}"
     axis = axis_from_end(node, 0)
     return where(node, [axis]) if len(dims) < 2 or prod(dims[:axis]) > 1 else None
+
+
+def odd_gather_but_for_runs(node: ir.Node) -> str | None:
+    """The importer turns a run of indices into a Slice."""
+    data, indices = node.inputs[0], constant(node.inputs[1])
+    is_run = indices is not None and indices.ndim == 1 and bool((indices >= 0).all() and (np.diff(indices) == 1).all())
+    can_slice = not is_weight(data) and len(shape(data)) > 1 and axis_from_end(node, 0) >= -3
+    return None if is_run and can_slice else odd_gather(node)
 
 
 def not_rows(node: ir.Node) -> str | None:
@@ -143,23 +154,25 @@ def rules(soc: Soc, release: str) -> Iterator[Constraint]:
     if release >= "11_01":
         rule = "Of five or six axes, the width stays among the last four"
         yield Constraint(("Transpose",), rule, moves_width_outermost, CUT, documented=False)
-    if release == "10_01":
+    if release.startswith("10_"):
         yield Constraint(("Transpose",), "The batch axis stays first", moves_batch, CUT)
     yield setting("Pad", "mode", "constant")
     yield Constraint(("Pad",), "It adds to height and width only", odd_padding, "Use Concat or Slice.")
     yield Constraint(("Pad",), "The value is zero", not_zeros, "Pad with zeros.", documented=False)
-    yield from resizing()
+    yield from resizing(release)
     yield from indexing(release)
 
 
-def resizing() -> Iterator[Constraint]:
+def resizing(release: str) -> Iterator[Constraint]:
+    # At a whole factor no sample lies halfway between two pixels, so the two roundings agree.
+    roundings = ("round_prefer_ceil", "round_prefer_floor") if release >= "11_02" else ("round_prefer_ceil",)
     resize = ("Resize",)
     yield Constraint(resize, "Height and width grow by the same power of two", odd_factor, "Upsample by 2, 4 or 8.")
     yield Constraint(
         resize,
         "Sampling is linear on pixel centres, or nearest: `asymmetric` with `floor`, or centres with "
-        "`round_prefer_ceil`",
-        odd_sampling,
+        + " or ".join(f"`{rounding}`" for rounding in roundings),
+        partial(odd_sampling, roundings),
         "Export with align_corners=False.",
     )
     yield setting("Resize", "antialias", 0)
@@ -170,7 +183,11 @@ def resizing() -> Iterator[Constraint]:
 def indexing(release: str) -> Iterator[Constraint]:
     newest = release >= "11_00"
     rule = "Computed data of two axes or more is indexed by a vector, along its first axis longer than 1"
-    yield Constraint(("Gather",), rule, odd_gather, CUT)
+    if release >= "11_02":
+        rule += "; or by a constant run of indices, along the channel, height or width axis"
+        yield Constraint(("Gather",), rule, odd_gather_but_for_runs, CUT, documented=False)
+    else:
+        yield Constraint(("Gather",), rule, odd_gather, CUT)
     if not newest:
         yield Constraint(("Gather",), "It gathers whole rows", not_rows, CUT)
 

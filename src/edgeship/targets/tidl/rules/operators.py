@@ -16,9 +16,8 @@ ADDED_IN = {
         Add ArgMax AveragePool BatchNormalization Clip Concat Conv ConvTranspose DepthToSpace Div Elu Flatten Gather
         Gelu Gemm GlobalAveragePool HardSigmoid LayerNormalization LeakyRelu MatMul MaxPool Mul PRelu Pad Relu Reshape
         Resize ScatterND Sigmoid Slice Softmax Split Tanh Transpose""",
-    "10_01": """
-        Abs Asin Asinh Cast Exp Floor GridSample HardSwish Log Max Mish Pow ReduceMax ReduceMin ScatterElements Sin
-        Sqrt Squeeze Sub Sum TopK""",
+    "10_00": "Cast GridSample ReduceMax ReduceMin ScatterElements Squeeze Sub Sum",
+    "10_01": "Abs Asin Asinh Exp Floor HardSwish Log Max Mish Pow Sin Sqrt TopK",
     "11_00": "Acos Atan Cos Cosh DeformConv InstanceNormalization Neg Sinh SpaceToDepth Tan Unsqueeze",
     "11_02": "ArgMin Erf Expand Min ReduceMean ReduceSum",
 }
@@ -80,7 +79,7 @@ def general(soc: Soc, release: str) -> Iterator[Constraint]:
         "Export it in float32, or cut the model before it with model.outputs.",
         documented=False,
     )
-    flatten = ("Flatten",) if release == "10_01" else ()
+    flatten = ("Flatten",) if release.startswith("10_") else ()
     yield Constraint(
         ("ArgMax", "ArgMin", "Gemm", "MatMul", "ScatterElements", "ScatterND", *flatten),
         "At most four axes of an input are longer than 1",
