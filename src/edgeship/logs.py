@@ -1,6 +1,7 @@
-"""Where the lines go that the stages write to the loggers under `edgeship`."""
+"""Where the lines go that the stages write to the loggers under `edgeship`, and making text safe to show."""
 
 import logging
+import re
 
 ROOT = "edgeship"
 
@@ -35,8 +36,13 @@ def shown_level() -> int:
     return handlers[0].level if handlers else logging.WARNING
 
 
+def printable(text: str) -> str:
+    """Node names, paths and a device's words come from other people, and must not steer a terminal."""
+    return re.sub(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff]", lambda match: ascii(match[0])[1:-1], text)
+
+
 def one_line(text: str) -> str:
-    """Node names and paths come from other people's files, and must neither steer a terminal nor forge a line."""
+    """Stricter than `printable`: in a log, they must not forge a line or hide a word either."""
     return "".join(letter if letter.isprintable() else ascii(letter)[1:-1] for letter in text)
 
 

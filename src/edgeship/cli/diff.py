@@ -13,6 +13,7 @@ from edgeship.errors import UserError
 from edgeship.evaluate import versus
 from edgeship.flows.project import Project
 from edgeship.frames.frameset import Feed, FrameSet
+from edgeship.logs import printable
 from edgeship.pipeline.folder import finished_summary
 from edgeship.pipeline.store import open_entry
 from edgeship.report import terminal, wording
@@ -93,5 +94,5 @@ def _text(difference: Difference) -> str:
     if difference["frames"]:
         frames = wording.count(difference["frames"], "held-out frame")
         rows.append(["Agreement", f"{wording.measures(difference['agreement'])}, on {frames}"])
-    closing = terminal.printable(f"{difference['verdict']}: {difference['reason']}.")
+    closing = printable(f"{difference['verdict']}: {difference['reason']}.")
     return "\n\n".join(filter(None, [terminal.columns(rows), closing]))

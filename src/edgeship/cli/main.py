@@ -138,8 +138,8 @@ def _run_command(arguments: argparse.Namespace) -> int:
 
 
 def _explanation(error: Exception, command: str) -> tuple[UserError, str]:
+    from edgeship.logs import printable
     from edgeship.pipeline.run import explained
-    from edgeship.report.terminal import printable
 
     failure = explained(error, command)
     return failure, printable(str(failure))

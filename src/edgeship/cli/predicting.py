@@ -14,7 +14,7 @@ from edgeship.errors import UserError
 from edgeship.flows.project import Project
 from edgeship.frames import pictures, video
 from edgeship.frames.listing import SUFFIXES
-from edgeship.report.terminal import printable
+from edgeship.logs import printable
 from edgeship.results.bundle import PREDICT
 from edgeship.tasks.detection.boxes import Detections
 from edgeship.tasks.detection.drawing import draw_boxes

@@ -7,9 +7,9 @@ from pathlib import Path
 
 from edgeship.cli.output import report
 from edgeship.devices import copying, rollout
+from edgeship.logs import printable
 from edgeship.pipeline.config import Config
 from edgeship.report import wording
-from edgeship.report.terminal import printable
 from edgeship.results.device import HostResult, Release
 from edgeship.results.provenance import Provenance
 
@@ -38,8 +38,7 @@ def releases(config: Config, as_json: bool) -> int:
 def rollback(config: Config, as_json: bool) -> int:
     results = rollout.rollback(config.device, Path.cwd())
     done = [result for result in results if result["ok"]]
-    lines = [f"{result['host']}: release {result['release']} is current" for result in done]
-    lines += wording.made_up_only(done)
+    lines = wording.now_current(done) + wording.made_up_only(done)
     if 0 < len(done) < len(results):  # the same command again would undo it on the canary
         lines.append(f"To finish this rollback, run it again with device.rollback_to={done[0]['release']}")
     report(results, "\n".join(lines), as_json)
@@ -49,8 +48,7 @@ def rollback(config: Config, as_json: bool) -> int:
 def sync(config: Config, as_json: bool) -> int:
     found, deployed = copying.sync(config.device, Path.cwd())
     lines = [f"{result['host']}: up to date" for result in found if result["ok"] and not result["lags_behind"]]
-    lines += [f"{result['host']}: release {result['release']} is current" for result in deployed if result["ok"]]
-    lines += wording.made_up_only(deployed)
+    lines += wording.now_current(deployed) + wording.made_up_only(deployed)
     report({"found": found, "deployed": deployed}, "\n".join(lines), as_json)
     return _exit_code([*found, *deployed])
 

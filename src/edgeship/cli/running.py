@@ -8,6 +8,7 @@ import yaml
 from edgeship.cli.output import report
 from edgeship.flows.project import Project
 from edgeship.flows.results import REPORT
+from edgeship.logs import printable
 from edgeship.report import terminal
 from edgeship.results.api import RunResult, SweepResult
 from edgeship.results.summary import Summary
@@ -42,7 +43,7 @@ def show(result: RunResult, as_json: bool = False) -> int:
     """Print how a run ended, and return the command's exit code."""
     text = terminal.run_text(result.summary)
     if (page := result.out / REPORT).exists():
-        text += terminal.printable(f"\nReport: {page}")
+        text += printable(f"\nReport: {page}")
     report(result.summary, text, as_json)
     return _exit_code(result)
 
@@ -50,9 +51,9 @@ def show(result: RunResult, as_json: bool = False) -> int:
 def _exit_code(result: RunResult | SweepResult) -> int:
     if result.status != "failed":
         return 0
-    print(terminal.printable(f"error: {result.summary['error']}"), file=sys.stderr)
+    print(printable(f"error: {result.summary['error']}"), file=sys.stderr)
     return 1
 
 
 def _announce(number: int, summary: Summary) -> None:
-    print(terminal.printable(f"{number}: {summary['status']}  {summary['command']}"), flush=True)
+    print(printable(f"{number}: {summary['status']}  {summary['command']}"), flush=True)

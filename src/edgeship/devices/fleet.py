@@ -1,7 +1,6 @@
 """Doing the same on several hosts, each with a connection and a result of its own."""
 
 import logging
-import re
 from collections.abc import Callable
 from pathlib import Path
 from typing import TypeVar
@@ -12,6 +11,7 @@ from edgeship.devices.settings import DeviceSettings
 from edgeship.devices.transport.connection import connect
 from edgeship.devices.transport.ssh import UnknownHost
 from edgeship.errors import UserError
+from edgeship.logs import printable
 from edgeship.results.device import HostResult
 
 log = logging.getLogger(__name__)
@@ -20,7 +20,6 @@ R = TypeVar("R", bound=HostResult)
 Visit = Callable[[AgentClient, R], None]  # fills in the result as it goes, so that a failure keeps what came before it
 
 AT_ONCE = 16
-CONTROL_CHARACTERS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 
 
 def unvisited_hosts(settings: DeviceSettings) -> list[HostResult]:
@@ -80,8 +79,7 @@ def visit_all(results: list[R], visit: Visit[R], settings: DeviceSettings, proje
                 result.update(connection.ask("describe"))
                 visit(AgentClient(connection), result)
         except (DeviceError, UserError) as error:
-            # It may quote the device, which must not get to drive the user's terminal.
-            result["error"] = CONTROL_CHARACTERS.sub("", str(error))
+            result["error"] = printable(str(error))  # it may quote the device
             result["transient"] = isinstance(error, DeviceError) and error.transient
             result["offline"] = result["machine"] is None and (result["transient"] or isinstance(error, UnknownHost))
         else:

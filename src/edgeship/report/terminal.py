@@ -1,19 +1,14 @@
 """Summaries as plain text, for the terminal and for Prefect's logs."""
 
-import re
 from collections.abc import Sequence
 
+from edgeship.logs import printable
 from edgeship.report import product, sweep
 from edgeship.report.wording import count, facts, failures, kept, verdict
 from edgeship.results.model import ImportRecord
 from edgeship.results.summary import Summary, SweepSummary
 
 REFUSALS_SHOWN = 40
-
-
-def printable(text: str) -> str:
-    """Node names and paths come from other people's files, and must not steer the terminal."""
-    return re.sub(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff]", lambda match: ascii(match[0])[1:-1], text)
 
 
 def columns(rows: Sequence[Sequence[object]], indent: str = "") -> str:

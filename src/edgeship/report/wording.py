@@ -147,6 +147,10 @@ def machine(device: Deployment) -> str:
     return "the build computer" if device["host"] == LOCAL else device["host"]
 
 
+def now_current(devices: Iterable[Deployment]) -> list[str]:
+    return [f"{device['host']}: release {device['release']} is current" for device in devices if device["ok"]]
+
+
 def made_up_only(devices: Sequence[Deployment]) -> list[str]:
     """A sentence if a release went live without having been shown real frames."""
     figures = [each for device in devices if device["ok"] for each in device.get("models", {"": device}).values()]

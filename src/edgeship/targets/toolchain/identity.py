@@ -17,7 +17,7 @@ def files_identity(paths: Iterable[Path]) -> str:
 
 
 def file_sha256(path: Path) -> str:
-    """As `edgeship.files.sha256`, which needs Python 3.11."""
+    """As `edgeship.files.sha256`, which is not among the modules that a vendor's interpreter is given."""
     digest = hashlib.sha256()
     with path.open("rb") as file:
         while chunk := file.read(CHUNK_BYTES):

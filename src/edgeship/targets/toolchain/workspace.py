@@ -16,6 +16,11 @@ from edgeship.targets.toolchain.copies import copy_modules
 LONGEST_QUOTE = 300
 
 
+def quotable(line: str) -> str:
+    """A line of a tool's log, without the characters that would steer a terminal."""
+    return line if line.isprintable() else "".join(filter(str.isprintable, line))
+
+
 @dataclass(frozen=True)
 class Workspace:
     """One folder with all that a tool reads and writes, so that a container needs only that mounted."""
@@ -46,7 +51,7 @@ class Workspace:
     def last_words(self) -> str:
         """The last line of the log, made fit for an error message."""
         lines = self.log.read_text(errors="replace").strip().splitlines()
-        return "".join(filter(str.isprintable, lines[-1][:LONGEST_QUOTE])) if lines else "it printed nothing"
+        return quotable(lines[-1][:LONGEST_QUOTE]) if lines else "it printed nothing"
 
     def keep_log(self, destination: Path) -> None:
         """Saves the log without this folder's path, which differs from run to run."""

@@ -9,6 +9,7 @@ from pathlib import Path
 
 from edgeship.targets.tidl.portable.messages import CHECK, EMPTY_AXIS, FATAL, MESSAGES, RANDOM_WEIGHTS, WARNING
 from edgeship.targets.tidl.runner import soc_in
+from edgeship.targets.toolchain.workspace import quotable
 
 LONGEST_LINE = 4000  # a longer one is read in pieces
 OVERLAP = 200  # so that no message is cut between two pieces
@@ -92,8 +93,7 @@ def _numbered(lines: Iterable[str]) -> Iterator[tuple[int, str]]:
     number, carried = 1, ""
     for piece in lines:
         words = COLOUR.sub("", carried + piece.replace("\0", "")).split()
-        line = " ".join(words)
-        yield number, line if line.isprintable() else "".join(filter(str.isprintable, line))
+        yield number, quotable(" ".join(words))
         number += piece.endswith("\n")
         carried = piece[-OVERLAP:] if len(piece) == LONGEST_LINE and not piece.endswith("\n") else ""
 
