@@ -19,7 +19,8 @@ NMS_NOTE = "edgeship.nms"
 ANCHORS_NOTE = "edgeship.anchors"
 FILTERS = ("NonZero", "Compress", "ArgMax")  # with which an export picks rows and classes beside its NMS
 RESHAPING = ("Cast", "Expand", "Identity", "Reshape", "Unsqueeze")
-BOX_MATRIX = 16  # elements of a product that only turns centres into corners
+MOVING = ("Reshape", "Transpose", "Squeeze", "Unsqueeze", "Identity", "QuantizeLinear", "DequantizeLinear")
+BOX_MATRICES = ((4, 4), (1, 4, 4))
 
 
 class NmsNote(TypedDict):
@@ -47,7 +48,7 @@ def detector_outputs(model: ir.Model, outputs: Sequence[str]) -> Sequence[str]:
     ends = _unfiltered_rows(model.graph, head) if is_filtered else reads(nms)[:2]
     # A second stage or a mask head would be cut off with the NMS, which is for the user to decide.
     dropped = _ancestors(model.graph.outputs) - _ancestors(ends)
-    if not ends or any(map(_is_layer, dropped)) or any(value.producer() is None for value in ends):
+    if not ends or any(map(is_learned, dropped)) or any(value.producer() is None for value in ends):
         return outputs
     return [str(value.name) for value in ends]
 
@@ -87,7 +88,7 @@ def _unfiltered_rows(graph: ir.Graph, head: set[ir.Node]) -> list[ir.Value]:
     for node in reversed(graph):
         if node in head and node in before and node.op_type in ("Concat", "Transpose") and node.outputs[0] in varying:
             is_unfiltered = not any(each.op_type in FILTERS for each in _nodes_after_layers(node.outputs))
-            if is_unfiltered and not any(map(_is_layer, _ancestors(graph.outputs, node.outputs[0]))):
+            if is_unfiltered and not any(map(is_learned, _ancestors(graph.outputs, node.outputs[0]))):
                 return [node.outputs[0]]
     return []
 
@@ -126,17 +127,21 @@ def _number(value: ir.Value | None) -> float:
     return round(float(stored.item()), 6) if stored is not None and stored.size == 1 else 0.0
 
 
-def _is_layer(node: ir.Node) -> bool:
-    if node.op_type not in WEIGHTED or not is_weight(operand(node, 1)):
+def is_learned(node: ir.Node) -> bool:
+    """Not so a product that takes the mean of a distribution, or that turns centres into corners."""
+    weights = operand(node, 1)
+    if node.op_type not in WEIGHTED or weights is None or not is_weight(weights):
         return False
-    weights = constant(node.inputs[1])
-    return weights is None or weights.size > BOX_MATRIX
+    source = node.inputs[0]
+    while moved := producer(source, *MOVING):
+        source = moved.inputs[0]
+    return producer(source, "Softmax") is None and tuple(weights.shape or ()) not in BOX_MATRICES
 
 
 def _nodes_after_layers(values: Iterable[ir.Value]) -> set[ir.Node]:
     def is_from_a_layer(value: ir.Value) -> bool:
         node = value.producer()
-        return node is not None and _is_layer(node)
+        return node is not None and is_learned(node)
 
     return upstream(values, is_from_a_layer, _numbers_read)
 

@@ -8,7 +8,7 @@ import onnx_ir as ir
 
 from edgeship.errors import UserError
 from edgeship.frames.frameset import Feed
-from edgeship.graph.ir.nodes import upstream
+from edgeship.graph.ir.nodes import upstream, weighs_values
 from edgeship.graph.ir.operators import QDQ, SHAPE_ONLY
 from edgeship.results.frames import LabelKind
 from edgeship.results.task import FORMAT, Head, TaskName, TaskRecord
@@ -90,17 +90,10 @@ def frames_in(outputs: Feed, batch: int) -> list[Feed]:
 def _sampled(name: str, frames: list[Feed], layer: ir.Node | None) -> SampledOutput:
     values = np.nan_to_num([np.atleast_1d(frame[name]) for frame in frames])
     is_map = sum(side > 1 for side in values.shape[1:]) > 1
-    weighs = is_map and layer is not None and layer.op_type == "Softmax" and _weighs_values(layer.outputs[0])
+    weighs = is_map and layer is not None and layer.op_type == "Softmax" and weighs_values(layer.outputs[0], MOVING)
     samplers = [node for node in upstream(layer.outputs) if node.op_type == "GridSample"] if layer else []
     warps = any(node.inputs[0] is not None and node.inputs[0].is_graph_input() for node in samplers)
     return SampledOutput(name, values, layer.op_type if layer else None, weighs, warps)
-
-
-def _weighs_values(value: ir.Value) -> bool:
-    return any(
-        node.op_type in ("MatMul", "Einsum") or (node.op_type in MOVING and any(map(_weighs_values, node.outputs)))
-        for node in value.consumers()
-    )
 
 
 def _detector(

@@ -2,11 +2,13 @@
 
 import math
 from collections import Counter
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection, Iterable
 from typing import Any, cast
 
 import numpy as np
 import onnx_ir as ir
+
+from edgeship.graph.ir.operators import CLAMPS, QDQ
 
 GEMM_DEFAULTS = {"transA": 0, "transB": 0, "alpha": 1.0, "beta": 1.0}
 CANONICAL_GEMM = GEMM_DEFAULTS | {"transB": 1}  # y = x @ weights.T + bias, which is how the import leaves a Gemm
@@ -90,6 +92,23 @@ def is_weight(value: ir.Value | None) -> bool:
     dequantize = producer(value, "DequantizeLinear")
     value = dequantize.inputs[0] if dequantize else value
     return value is not None and value.const_value is not None
+
+
+def is_fused(node: ir.Node) -> bool:
+    """Whether it is a Relu or Clip that alone reads the layer before it, with no quantisation between the two."""
+    source = node.inputs[0] if node.op_type in CLAMPS else None
+    if source is None or sole_reader(source) is not node:
+        return False
+    return source.producer() is not None and producer(source, *QDQ) is None
+
+
+def weighs_values(value: ir.Value, through: Collection[str]) -> bool:
+    """Whether a matrix product reads it, as in attention, with only these operators between."""
+    return any(
+        node.op_type in ("MatMul", "Einsum")
+        or (node.op_type in through and any(weighs_values(result, through) for result in node.outputs))
+        for node in value.consumers()
+    )
 
 
 def gemm_deviations(node: ir.Node) -> dict[str, float]:

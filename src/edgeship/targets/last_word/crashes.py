@@ -7,15 +7,15 @@ from collections.abc import Callable
 import onnx_ir as ir
 
 from edgeship.graph.ir.edit import remove_unread
-from edgeship.graph.ir.nodes import is_weight, sole_reader
-from edgeship.graph.ir.operators import CLAMPS, QDQ
+from edgeship.graph.ir.nodes import is_fused, is_weight
+from edgeship.graph.ir.operators import QDQ
 
 logger = logging.getLogger(__name__)
 
 
 def first_failing_layer(model: ir.Model, fails: Callable[[ir.Model], bool]) -> str | None:
     """The last layer of the shortest start of the model that fails, given that the whole does. None if it has none."""
-    layers = [str(node.name) for node in model.graph if node.op_type not in QDQ and not _is_fused(node)]
+    layers = [str(node.name) for node in model.graph if node.op_type not in QDQ and not is_fused(node)]
     if not layers:
         return None
     logger.info("The compiler failed; looking for the cause among %d layers", len(layers))
@@ -29,7 +29,7 @@ def up_to(model: ir.Model, last: str) -> ir.Model:
     nodes = list(graph)
     kept = set(nodes[: [node.name for node in nodes].index(last) + 1])
     for node in nodes:  # a layer keeps its activation function, and the Q and DQ of its result
-        if (node.op_type in QDQ or _is_fused(node)) and kept.intersection(node.predecessors()):
+        if (node.op_type in QDQ or is_fused(node)) and kept.intersection(node.predecessors()):
             kept.add(node)
     ends = [
         value
@@ -44,9 +44,3 @@ def up_to(model: ir.Model, last: str) -> ir.Model:
     for value in [value for value in graph.inputs if not value.uses()]:
         graph.inputs.remove(value)
     return start
-
-
-def _is_fused(node: ir.Node) -> bool:
-    source = node.inputs[0] if node.op_type in CLAMPS else None
-    producer = None if source is None else source.producer()
-    return source is not None and producer is not None and producer.op_type not in QDQ and sole_reader(source) is node

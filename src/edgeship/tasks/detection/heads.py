@@ -8,12 +8,11 @@ import numpy as np
 import onnx_ir as ir
 
 from edgeship.frames.frameset import Feed
-from edgeship.graph.ir.nodes import constant, is_weight, producer, reads, shape
-from edgeship.graph.ir.operators import WEIGHTED
+from edgeship.frontends.detectors import is_learned
+from edgeship.graph.ir.nodes import constant, reads, shape
 from edgeship.results.detector import Columns
 
 Grid = tuple[int, int]  # a map's width and height
-MOVING = ("Reshape", "Transpose", "Squeeze", "Unsqueeze", "Identity", "QuantizeLinear", "DequantizeLinear")
 ROUNDING = 1e-3  # how far a probability may lie beyond 0 or 1
 
 
@@ -102,22 +101,12 @@ def _walk_back(output: ir.Value) -> tuple[list[ir.Value], list[ir.Node]]:
         node = value.producer()
         if node is None or node in tail or value in layers:
             continue
-        if _is_learned(node):
+        if is_learned(node):
             layers.append(value)
         else:
             tail[node] = None
             waiting += reversed(reads(node))
     return layers, list(tail)
-
-
-def _is_learned(node: ir.Node) -> bool:
-    """Not so a product that takes the mean of a distribution, or that turns centres into corners."""
-    if node.op_type not in WEIGHTED or not is_weight(node.inputs[1]):
-        return False
-    source = node.inputs[0]
-    while moved := producer(source, *MOVING):
-        source = moved.inputs[0]
-    return producer(source, "Softmax") is None and shape(node.inputs[1]) != (4, 4)
 
 
 def sampled(outputs: Sequence[Output], columns: Columns) -> np.ndarray:

@@ -5,9 +5,8 @@ from functools import partial, reduce
 from math import inf, prod
 
 import numpy as np
-import onnx_ir as ir
 
-from edgeship.graph.ir.nodes import sole_reader
+from edgeship.graph.ir.nodes import is_fused, sole_reader, weighs_values
 from edgeship.graph.ir.operators import QDQ
 from edgeship.graph.ir.qdq import QuantParams
 from edgeship.targets.tflite.writer.capabilities import Capability
@@ -168,21 +167,12 @@ def _fused_clamp(layer: QdqLayer, x: Tensor, low: float, high: float) -> Tensor:
     return _clamped(layer, x, low, high)
 
 
-def _is_fused(activation: ir.Node) -> bool:
-    """Whether it alone reads the layer before it, with no quantisation between the two."""
-    source = activation.inputs[0]
-    if source is None or sole_reader(source) is None:
-        return False
-    layer_before = source.producer()
-    return layer_before is not None and layer_before.op_type != "DequantizeLinear"
-
-
 def clip(layer: QdqLayer) -> View:
     view = layer.view()
     low = 0.0 if layer.node.op_type == "Relu" else float(np.ravel(layer.constant(1, -inf))[0])
     high = float(np.ravel(layer.constant(2, inf))[0])
     x = view.tensor
-    if _is_fused(layer.node):
+    if is_fused(layer.node):
         return view.holding(_fused_clamp(layer, requantised(x, layer.quant), low, high))
     # A lone RELU6 is never written: TFLite Micro's ignores its output's scale.
     if (low, high) == (0.0, inf) and x.quant != layer.quant:
@@ -241,17 +231,14 @@ def prelu(layer: QdqLayer) -> View:
     return view.holding(binary("ADD", above, below, layer.quant))
 
 
-def _weighs_values(node: ir.Node) -> bool:
-    """Whether a MatMul reads its result, as in attention."""
-    return any(
-        after.op_type == "MatMul" or (after.op_type in QDQ and _weighs_values(after)) for after in node.successors()
-    )
-
-
 def softmax(layer: QdqLayer) -> View:
     view, op = layer.view().with_last(layer.attribute("axis")), SOFTMAXES[layer.node.op_type]
     options = {"beta": 1.0} if op == "SOFTMAX" else {}
     is_large = op == "SOFTMAX" and prod(layer.shape) >= LARGE_SOFTMAX
-    if is_large and not layer.capabilities.has(Capability.QUICK_INT8_MATMUL) and _weighs_values(layer.node):
+    if (
+        is_large
+        and not layer.capabilities.has(Capability.QUICK_INT8_MATMUL)
+        and weighs_values(layer.node.outputs[0], QDQ)
+    ):
         return view.holding(apply(op, [dequantised(view.tensor)], view.tensor.shape, None, **options))
     return view.holding(apply(op, [view.tensor], view.tensor.shape, _output_quant(layer), **options))
