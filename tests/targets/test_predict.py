@@ -51,8 +51,16 @@ def test_it_prepares_a_picture_and_maps_answers_back_as_the_gate_does(resize, ch
         np.testing.assert_allclose(frame, port.value(piece)[0], atol=1e-5)
         corners, mask = random.uniform(-5, 45, (6, 4)), random.integers(0, 9, (7, 11))
         np.testing.assert_allclose(predict._in_picture(corners, placed), piece.geometry.to_picture(corners), atol=1e-9)
-        same = predict._over_picture(mask, placed) == piece.geometry.mask_to_picture(mask, predict.UNSEEN)
+        same = predict._over_picture(mask, placed) == over_picture(mask, piece.geometry)
         assert same.mean() > 0.9  # a pixel's centre may lie on the border of two cells
+
+
+def over_picture(mask, geometry):
+    centres = np.stack(np.meshgrid(*map(np.arange, geometry.picture)), axis=-1) + 0.5
+    cells = np.floor((centres * geometry.scale + geometry.offset) / geometry.model * mask.shape[::-1]).astype(int)
+    seen = ((cells >= 0) & (cells < mask.shape[::-1])).all(axis=-1)
+    columns, rows = np.moveaxis(cells * seen[..., None], -1, 0)
+    return np.where(seen, mask[rows, columns], predict.UNSEEN)
 
 
 def sealed(folder, model, head, size, names):

@@ -36,13 +36,8 @@ class Geometry:
         """The size of the whole picture in the input's pixels."""
         return round(self.picture[0] * self.scale[0]), round(self.picture[1] * self.scale[1])
 
-    def to_model(self, points: np.ndarray) -> np.ndarray:
-        """Moves rows of x, y, x, y, ... (points or the corners of boxes) into the input's pixels."""
-        pairs = points.shape[-1] // 2
-        return points * np.tile(self.scale, pairs) + np.tile(self.offset, pairs)
-
     def to_picture(self, points: np.ndarray) -> np.ndarray:
-        """Moves such rows into the picture's pixels, and stops them at its edges."""
+        """Moves rows of x, y, x, y, ... (points or corners) into the picture's pixels, and stops them at its edges."""
         pairs = points.shape[-1] // 2
         moved = (points - np.tile(self.offset, pairs)) / np.tile(self.scale, pairs)
         return moved.clip(0, np.tile(self.picture, pairs))
@@ -52,14 +47,6 @@ class Geometry:
         columns, rows = (
             (_centres(count) * self.model[axis] - self.offset[axis]) / (self.scale[axis] * self.picture[axis])
             for axis, count in enumerate(shape[::-1])
-        )
-        return _sample(mask, rows, columns, fill)
-
-    def mask_to_picture(self, mask: np.ndarray, fill: int) -> np.ndarray:
-        """A map that covers the input, in the picture's size. What a crop left out is `fill`."""
-        columns, rows = (
-            (_centres(count) * count * self.scale[axis] + self.offset[axis]) / self.model[axis]
-            for axis, count in enumerate(self.picture)
         )
         return _sample(mask, rows, columns, fill)
 
