@@ -241,6 +241,7 @@ def test_a_metric_sees_the_labels_if_it_asks(subject, measure, monkeypatch, tmp_
     record = measure(subject(), save_frames(tmp_path / "f", labels=[0, 1, 2, 3, 4, 5]), metric="own:mean_class")
     assert record["metrics"]["mean_class"] == 2.5
     assert any("labels were not used" in sentence for sentence in record["diagnosis"])
+    assert "labels were not used" in record["unused_labels"][0]
 
 
 class Brightest(Task):

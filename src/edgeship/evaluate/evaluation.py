@@ -126,6 +126,7 @@ def evaluate(subject: Subject, heldout: FrameSet, settings: EvaluateSettings, ou
         "outputs": [_output(name, verdict, scatter) for name in verdict.errors],
         "layers": [_layer(layer) for layer in layers],
         "diagnosis": diagnosis.findings,
+        "unused_labels": unused,
         "advice": diagnosis.advice,
         "at_fault": diagnosis.at_fault,
         "retry": diagnosis.retry,

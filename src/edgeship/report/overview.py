@@ -41,7 +41,7 @@ def caveats(summary: Summary, record: EvaluationRecord | None) -> list[str]:
         sentences.append(f"{summary['target']} refuses {count(len(offload['refused']), 'layer')} of the model.")
     sentences += [*summary.get("fallbacks", []), *summary["findings"]]
     if record and record["passed"]:
-        sentences += [text for text in record["diagnosis"] if text.startswith("The labels")] + record["advice"]
+        sentences += record.get("unused_labels", []) + record["advice"]
     return list(dict.fromkeys(sentences))
 
 

@@ -1,6 +1,6 @@
 """What the evaluate stage records: how close the model that ships is to the float model, on the held-out frames."""
 
-from typing import Literal, TypedDict
+from typing import Literal, NotRequired, TypedDict
 
 from edgeship.results.record import RecordFile
 
@@ -133,6 +133,7 @@ class EvaluationRecord(EvaluationOutcome):
     outputs: list[OutputRecord]
     layers: list[LayerErrorRecord]  # in the model's order; empty for a float target
     diagnosis: list[str]  # sentences on the cause of the error
+    unused_labels: NotRequired[list[str]]  # a sentence on why, if there were labels and none was used
     advice: list[str]  # sentences on what would help
     at_fault: str | None  # the layer that adds the most error, if quantisation is why the gate failed
     retry: list[str]  # the overrides that the advice comes to; empty if no setting would help
