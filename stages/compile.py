@@ -107,6 +107,7 @@ def _empty_build(job: Job) -> Build:
     from edgeship.frames.classes import class_names
     from edgeship.frames.float_states import with_states
     from edgeship.frames.frameset import FrameSet
+    from edgeship.tasks.detection.names import names_in_place
 
     bundle, notes = job.out / "bundle", job.out / "notes"
     bundle.mkdir()
@@ -120,7 +121,7 @@ def _empty_build(job: Job) -> Build:
         preprocess=PREPROCESS.read(job.inputs["frames"]),
         bundle=bundle,
         notes=notes,
-        class_names=class_names(job.inputs["frames"]),
+        class_names=names_in_place(TASK.read(job.inputs["quantize"]), partial(class_names, job.inputs["frames"])),
         quantize_again=_quantize_again(job.config),
         thresholds=_thresholds(job.config),
     )

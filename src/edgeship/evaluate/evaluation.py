@@ -31,6 +31,7 @@ from edgeship.results.evaluation import (
     OutputRecord,
 )
 from edgeship.results.task import TaskRecord
+from edgeship.tasks.detection.names import names_in_place
 from edgeship.tasks.evidence import RISK
 
 AHEAD = 2  # feeds
@@ -65,7 +66,7 @@ class Subject:
 
 def evaluate(subject: Subject, heldout: FrameSet, settings: EvaluateSettings, out: Path) -> EvaluationRecord:
     """Writes evaluation.json and the pictures that it names, and returns the record."""
-    limits, names = settings.thresholds(), subject.class_names(None)
+    limits, names = settings.thresholds(), names_in_place(subject.task, subject.class_names)
     own = own_task(subject.own_task, subject.task, limits, names) if subject.own_task else None
     comparison = Comparison(subject.task, limits, names, heldout.label_kind, own)
     metric = Metric(settings.metric, settings.min_metric, subject.task, limits) if settings.metric else None
@@ -80,7 +81,7 @@ def evaluate(subject: Subject, heldout: FrameSet, settings: EvaluateSettings, ou
         for done, (position, expected, actual) in enumerate(track(outputs, "Evaluating", len(order)), 1):
             for index, wanted, got, label in members(heldout, position, expected, actual):
                 if not comparison.groups:
-                    _check_class_names(subject, comparison.readings, wanted)
+                    _check_class_names(subject, names, comparison.readings, wanted)
                 badness, reading = comparison.add(wanted, got, label, heldout.groups[index])
                 worst.add(badness, index, reading, wanted, got)
                 scatter.add(comparison.errors, wanted, got)
@@ -169,9 +170,9 @@ def _few(subject: Subject, heldout: FrameSet) -> list[Feed]:
     return [feed for feed, _ in islice(played, 0, LAYER_FRAMES * LAYER_STRIDE, LAYER_STRIDE)]
 
 
-def _check_class_names(subject: Subject, readings: list[TaskReading], outputs: Feed) -> None:
+def _check_class_names(subject: Subject, names: list[str], readings: list[TaskReading], outputs: Feed) -> None:
     counts = [count for reading in readings if (count := reading.task.class_count(outputs))]
-    if counts and len(subject.class_names(None)) not in counts:
+    if counts and len(names) not in counts:
         subject.class_names(counts[0])  # which refuses a wrong number of names
 
 

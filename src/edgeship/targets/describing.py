@@ -1,7 +1,6 @@
 """What a bundle says about itself, so that an application needs nothing else to go from a picture to answers."""
 
 import shutil
-from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 
@@ -9,14 +8,12 @@ import onnx_ir as ir
 
 from edgeship.errors import UserError
 from edgeship.results.bundle import DECODER, PREDICT, Description
-from edgeship.results.detector import Layout
 from edgeship.results.frames import PreprocessRecord
 from edgeship.results.model import Interface
 from edgeship.results.task import Head, TaskRecord
 from edgeship.targets.base import Target
 from edgeship.targets.decoders import decoder_for
-
-ClassNames = Callable[[int | None], list[str]]  # given the model's number of classes; UserError if they do not fit it
+from edgeship.tasks.detection.names import ClassNames, detector_names
 
 
 def describe(
@@ -54,18 +51,6 @@ def describe(
 def _names(head: Head, shape: list[int], class_names: ClassNames) -> list[str]:
     """By the index that the decoder gives."""
     if head["task"] == "detection":
-        return _detector_names(head["layout"], class_names)
+        return detector_names(head["layout"], class_names)
     axis = head.get("axis") if head["task"] in ("classification", "segmentation") else None
     return class_names(None if axis is None else shape[axis])
-
-
-def _detector_names(layout: Layout, class_names: ClassNames) -> list[str]:
-    count, listed = layout["classes"], class_names(None)
-    if count and layout["background"] and len(listed) == count + 1:  # the decoder leaves the background out
-        return listed[1:] if layout["background"] == "first" else listed[:-1]
-    try:
-        return class_names(count)
-    except UserError:
-        if count is None or len(listed) > count:
-            raise
-        return class_names(count + 1)[1:]  # it counts by COCO's ids, and its first class is id 1

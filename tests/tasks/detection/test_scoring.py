@@ -2,6 +2,7 @@
 
 import re
 import shlex
+from functools import partial
 
 import numpy as np
 import pytest
@@ -12,11 +13,13 @@ from PIL import Image
 
 from edgeship.errors import UserError
 from edgeship.evaluate.gate import TaskReading
+from edgeship.frames.classes import Classes, class_names
 from edgeship.frames.geometry import Geometry
 from edgeship.frames.truth import Boxes, Truth
 from edgeship.tasks.base import Label
 from edgeship.tasks.detection.agreement import count_agreed
 from edgeship.tasks.detection.boxes import Detections
+from edgeship.tasks.detection.names import detector_names, names_in_place
 from edgeship.tasks.detection.precision import average_precision
 from edgeship.tasks.evidence import Evidence
 from support import detectors as d
@@ -167,6 +170,16 @@ def test_the_names_may_include_the_background(tmp_path, names, count):
     task = d.task(tmp_path, d.ssd)
     task.class_names = list(names)
     assert (task.class_count({}), task.class_name(d.CLASS)) == (count, "c")
+
+
+@pytest.mark.parametrize(("classes", "index"), [(90, 89), (91, 90)])
+def test_a_model_that_counts_by_id_has_the_same_names_in_the_report_and_the_bundle(tmp_path, classes, index):
+    Classes(["person", "toothbrush"], "The labels", [1, 90]).write(tmp_path)
+    task, listed = d.task(tmp_path, d.ssd), partial(class_names, tmp_path)
+    task.layout["classes"] = classes
+    task.class_names = names_in_place({"heads": [task.head]}, listed)
+    assert task.class_names == detector_names(task.layout, listed)
+    assert (task.class_name(index), task.class_name(5)) == ("toothbrush", "class 5")
 
 
 @pytest.mark.parametrize(("names", "labelled_as"), [("abc", 2), ("-abc", 3)])
