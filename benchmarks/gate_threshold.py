@@ -15,7 +15,7 @@ import numpy as np
 
 from classifier_builds import classifier_builds, segmenter_builds, selfie_builds
 from detector_builds import detector_builds
-from edgeship.evaluate.gate import TaskReading
+from edgeship.evaluate.verdict import TaskReading
 from edgeship.tasks.settings import Limits
 from gate_builds import Build
 from measure import arguments, table

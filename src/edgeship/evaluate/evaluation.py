@@ -14,10 +14,11 @@ import numpy as np
 from edgeship.evaluate.diagnosis import layers as layer_errors
 from edgeship.evaluate.diagnosis.causes import MoreEffort, clipped_share, diagnose
 from edgeship.evaluate.diagnosis.samples import ScatterSample, WorstCases, four_digits, report_sample
-from edgeship.evaluate.gate import Comparison, Judged, TaskReading, Verdict, judge
+from edgeship.evaluate.gate import Comparison, judge
 from edgeship.evaluate.members import members
 from edgeship.evaluate.own import Metric, own_task
 from edgeship.evaluate.settings import EvaluateSettings
+from edgeship.evaluate.verdict import Judged, TaskReading, Verdict
 from edgeship.frames.closed_loop import Model, closed_loop, steps
 from edgeship.frames.frameset import Feed, FrameSet
 from edgeship.graph import runtime

@@ -5,9 +5,10 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 import numpy as np
 
 from edgeship.evaluate.checks import verdict_of
-from edgeship.evaluate.gate import Comparison, Verdict
+from edgeship.evaluate.gate import Comparison
 from edgeship.evaluate.members import members
 from edgeship.evaluate.settings import Thresholds
+from edgeship.evaluate.verdict import Verdict
 from edgeship.frames.closed_loop import without_state
 from edgeship.frames.frameset import Feed, FrameSet
 from edgeship.results.bundle import Manifest

@@ -8,8 +8,9 @@ import numpy as np
 import onnx_ir as ir
 
 from edgeship.evaluate.checks import margin_db
-from edgeship.evaluate.gate import Verdict, judge
+from edgeship.evaluate.gate import judge
 from edgeship.evaluate.settings import Thresholds
+from edgeship.evaluate.verdict import Verdict
 from edgeship.graph.analysis.macs import macs
 from edgeship.graph.ir.nodes import attribute, producer, shape
 from edgeship.quantize.calibrator import Calibration, Promotion, QdqModel

@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 from PIL import Image
 
 from edgeship.errors import UserError
-from edgeship.evaluate.gate import TaskReading
+from edgeship.evaluate.verdict import TaskReading
 from edgeship.frames.classes import Classes, class_names
 from edgeship.frames.geometry import Geometry
 from edgeship.frames.truth import Boxes, Truth

@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 
 from edgeship.evaluate.checks import MOST_FRAMES, verdict_of
 from edgeship.evaluate.diagnosis.layers import LayerError
-from edgeship.evaluate.gate import Verdict
+from edgeship.evaluate.verdict import Verdict
 from edgeship.graph.analysis.ranges import REARRANGING
 from edgeship.tasks.settings import DEFAULT_SQNR_DB
 

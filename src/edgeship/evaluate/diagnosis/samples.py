@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
-from edgeship.evaluate.gate import TaskReading
+from edgeship.evaluate.verdict import TaskReading
 from edgeship.frames.frameset import Feed, FrameSet
 from edgeship.frames.pictures import grey_levels, planes
 from edgeship.results.evaluation import ClassScore, WorstFrame
