@@ -1,1 +1,1 @@
-"""What TIDL accepts, one family of layers to a file. Where its manual and its importer differ, the stricter holds."""
+"""What TIDL accepts, one family of layers to a file. docs/offload.md says what the rules rest on."""
