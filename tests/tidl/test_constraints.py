@@ -171,7 +171,7 @@ def test_no_layer_needs_a_later_opset_than_its_release_loads():
         assert all(onnx.defs.has(op, RELEASES[release].opset) for op in profile(soc, release).ops - spelt_out)
 
 
-def test_swish_becomes_the_pair_that_tidl_fuses_into_its_own_swish(tmp_path):
+def test_swish_becomes_the_pair_that_tidl_fuses_into_one_layer(tmp_path):
     source = graphs.write(tmp_path, "(float[1,4,8,8] x) => (float[1,4,8,8] y)", "y = Swish(x)", opset=24)
     record = import_model(make_static(source), profile("am68a", "11_02")).record
     assert record["layers_after"] == {"Sigmoid": 1, "Mul": 1} and not record["offload"]["refused"]
