@@ -71,6 +71,7 @@ evaluate:
   min_depth_agreement: null
   min_depth_accuracy: null
   min_psnr_db: null
+  min_change_db: null
   min_cosine: null
   min_neighbours: null
 device:

@@ -20,6 +20,7 @@ from edgeship.tasks.evidence import RISK, Evidence, Interval
 from edgeship.tasks.minorities import LOST, VARIES
 from edgeship.tasks.parts import OutputErrors
 from edgeship.tasks.regression import SignalToNoise
+from edgeship.tasks.residual import OwnChange
 from edgeship.tasks.settling import SAMPLES, frames_in, settle
 
 MEASURED_FRAMES = 16  # on which the raw error of every output is measured, for the report and the device's tolerance
@@ -48,6 +49,8 @@ class Comparison:
             ]
         if own:
             self.readings.append(TaskReading(own, type(own).__name__, ()))
+        for name, head in {head["outputs"][0]: head for head in heads if "change_power" in head}.items():
+            self.readings.append(TaskReading(OwnChange(head, limits, []), "any", (name, "change")))
         if limits.min_sqnr_db is not None:
             self.readings += _held_to_sqnr(task, heads, limits)
         self.groups: list[int] = []

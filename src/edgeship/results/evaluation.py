@@ -22,6 +22,7 @@ OUR_METRICS: dict[str, tuple[str, Unit]] = {  # each with a short title. The mos
     "agreement": ("answers unchanged", "share"),
     "depth_accuracy": ("depth accuracy", "share"),
     "psnr_db": ("PSNR", "dB"),
+    "change_db": ("SQNR of its own change", "dB"),
     "cosine": ("cosine", "number"),
     "sqnr_db": ("SQNR", "dB"),
     "map_float": ("mAP in float", "share"),

@@ -24,6 +24,7 @@ class Head(TypedDict):
     multi_label: NotRequired[bool]  # for logits: whether they are meant for a sigmoid, and not for a softmax
     ranked: NotRequired[int]  # for indices from a TopK: how many its last axis lists, the best first
     layout: NotRequired[Layout]  # of a detector
+    change_power: NotRequired[float]  # of an output that is mostly a copy of an input: the mean square of the rest
 
 
 class TaskRecord(TypedDict):

@@ -75,6 +75,7 @@ class Limits:
     min_depth_agreement: float = 0.98  # the share of depths within 25% of the float model's
     min_depth_accuracy: float = 0.95  # 1 less the mean relative error of depths
     min_psnr_db: float = 30.0  # of a picture, against the float model's
+    min_change_db: float = 6.0  # of what a model that mostly passes its input on changes in it
     min_cosine: float = 0.95  # of an embedding with the float model's, apart from what all frames share
     min_neighbours: float = 0.8  # the share of each embedding's nearest neighbours that stay near
     enough_frames: int = 100  # from this many on, changed answers are only counted, and labels replace overlaps

@@ -15,12 +15,14 @@ from edgeship.results.task import FORMAT, Head, TaskName, TaskRecord
 from edgeship.tasks.detection.probing import Probe
 from edgeship.tasks.detection.recognise import recognise
 from edgeship.tasks.guessing import SampledOutput, readings
+from edgeship.tasks.residual import change_power
 from edgeship.tasks.settings import KINDS, TASKS, TaskSettings
 
 log = logging.getLogger(__name__)
 
 SAMPLES = 16  # feeds
 MOVING = (*SHAPE_ONLY, *QDQ, "Cast")
+KEEP_VALUES = ("image", "regression", "depth")  # the tasks whose outputs may be much like an input
 LABELLED: dict[LabelKind | None, TaskName] = {
     "class": "classification",
     "classes": "classification",
@@ -73,6 +75,9 @@ def settle(
     for head in heads if labels == "classes" else ():
         if head["task"] == "classification" and head["scores"] == "logits" and head["axis"] is not None:
             head["multi_label"] = next(each for each in outputs if each.name == head["outputs"][0]).says_few_yeses
+    for head in heads if feeds else ():
+        if head["task"] in KEEP_VALUES and (power := change_power(feeds, samples, head["outputs"][0])):
+            head["change_power"] = power
     record = TaskRecord(format=FORMAT, name=heads[0]["task"], stated=settings.name != "auto", batch=batch, heads=heads)
     _lead_with_the_main_head(record, known)
     for head in heads:
