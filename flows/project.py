@@ -1,6 +1,5 @@
 """A project's runs, checks and sweeps, in this process. The API, the commands, Prefect and DVC all call it."""
 
-import re
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
@@ -108,7 +107,6 @@ class Project:
 
     def sweep(self, overrides: list[str], announce: Announce | None = None) -> SweepResult:
         """Hydra's multirun, with any launcher and sweeper, ending in one table."""
-        overrides = [re.sub(r"^hydra\.sweep\.dir=", "hydra.run.dir=", text) for text in overrides]  # both mean `out`
         with results.leaving_failure(overrides, self.folder):
             shared = self.composer.shared(overrides)
             run_point = partial(_run_point, self.store, shared, announce, logs.shown_level())

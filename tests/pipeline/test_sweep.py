@@ -52,10 +52,8 @@ def test_a_failed_point_is_shown_and_stops_no_other(project):
     assert len(list(project.folder.glob("out/last_sweep/*/bundle"))) == 2
     assert "frames.count" in project.run("-m", "model.path=absent.onnx,gone.onnx", "frames.cuont=4", ok=False)
     assert len(project.summary()["points"]) == 2
-    project.run(
-        "-m", "target=absent,onnxruntime,am68a", "target.handover=qdq", "flow.until=import", "hydra.sweep.dir=m"
-    )
-    absent, without_the_key, sound = (point["error"] for point in project.summary("m")["points"])
+    project.run("-m", "target=absent,onnxruntime,am68a", "target.handover=qdq", "flow.until=import")
+    absent, without_the_key, sound = (point["error"] for point in project.summary()["points"])
     assert "target/absent" in absent and "target.handover" in without_the_key and sound is None
 
 
