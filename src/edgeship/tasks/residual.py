@@ -49,7 +49,7 @@ def _unexplained(source: np.ndarray, results: np.ndarray) -> float:
     if (factors[np.array(source.shape) <= MOST_COLOURS] > 1).any():
         return np.inf
     for axis in np.flatnonzero(factors > 1):
-        source = _enlarged(source, axis, factors[axis])
+        source = _enlarged(source, int(axis), factors[axis])
     places = (0, *(axis for axis, size in enumerate(results.shape) if axis and size > MOST_COLOURS))
     copy, rest = (values - values.mean(places, keepdims=True) for values in (source, results))
     gains = (copy * rest).sum(places, keepdims=True) / (np.square(copy).sum(places, keepdims=True) + 1e-30)
