@@ -22,7 +22,7 @@ from edgeship.results.bundle import COMPILE
 from edgeship.results.quantization import qdq_file
 from edgeship.targets.rockchip import toolkit
 from measure import table
-from nine_models import Subject, subjects, subjects_arguments
+from nine_models import CLASSIFIERS, Subject, subjects, subjects_arguments
 from npu_recipes import in_float32, outputs_of
 
 TOOLKIT = Path.home() / f".cache/edgeship-tests/rknn-{toolkit.VERSION}/bin/python"
@@ -37,11 +37,13 @@ FRAMES = {
     "deit_tiny": 8,
 }
 FEWEST = 4  # for the others, where one frame gives tens of thousands of values
+ON_ROCKCHIP = 64  # at least, for a classifier: that simulator is quick, and one picture can decide a row of few
 HEADER = ["Model", "Frames", "MACs on the NPU", "Our QDQ model", "edgeship", "The vendor's recipe", "Ahead by"]
 
 
 def row(subject: Subject, target: str, count: int, python: str) -> list[object]:
     keys = [f"target.python={python}"] * (target == "rk3588")
+    count = max(count, ON_ROCKCHIP) if target == "rk3588" and subject.name in CLASSIFIERS else count
     run = subject.built("compile", f"target={target}", "target.reference_frames=1", *keys)
     quantized, compiled = run.entries["quantize"].folder, run.entries["compile"].folder
     source = session(subject.file).get_inputs()[0].name

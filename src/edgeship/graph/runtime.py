@@ -17,6 +17,7 @@ def session(
     optimise: bool = False,
     threads: int = 0,
     pooled: bool = True,
+    planned: bool = True,
     stock: bool = False,
 ) -> onnxruntime.InferenceSession:
     """By default the graph runs as written, so that a comparison sees our edits and not the runtime's.
@@ -28,6 +29,7 @@ def session(
     options.log_severity_level = 4
     options.intra_op_num_threads = threads or cores.available()
     options.enable_cpu_mem_arena = pooled  # a pool pays only when the session runs more than once
+    options.enable_mem_pattern = planned  # one block for all tensors, which comes on top of the first run's pool
     options.add_session_config_entry("session.intra_op.allow_spinning", "0")
     options.add_session_config_entry("session.x64quantprecision", "0" if stock else "1")
     if not optimise:

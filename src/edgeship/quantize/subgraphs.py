@@ -43,7 +43,7 @@ def subgraph_session(
         model.graph.output.add(name=value.name)
     # Protobuf merges a message that comes twice, so the weights can follow the rest and be copied only once.
     serialised = b"".join([model.SerializeToString(), *field(GRAPH, _initializers(read))])
-    return session(serialised, optimise=optimise, threads=1)
+    return session(serialised, optimise=optimise, threads=1, planned=False)
 
 
 def feed_for(runner: onnxruntime.InferenceSession, tensors: Mapping[str, np.ndarray]) -> Feed:
