@@ -1,7 +1,6 @@
 """How many of one model's confident boxes the other finds too. It needs no labels."""
 
 import numpy as np
-from scipy.optimize import linear_sum_assignment
 
 from edgeship.tasks.base import Change
 from edgeship.tasks.detection.boxes import CONFIDENT, Detections, overlaps
@@ -20,6 +19,8 @@ def count_agreed(first: Detections, second: Detections, least_score: float, most
     A partner has the same class, and about the same place and score. It need not be confident itself, so a score that
     just crosses the threshold changes nothing. A model reports nothing under `least_score`, and at most `most` boxes.
     """
+    from scipy.optimize import linear_sum_assignment  # slow to import, and only detectors need it
+
     same = (
         (first.classes[:, None] == second.classes)
         & (np.abs(first.scores[:, None] - second.scores) <= SAME_SCORE)
