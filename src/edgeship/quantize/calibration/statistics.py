@@ -10,6 +10,7 @@ import numpy as np
 import onnx_ir as ir
 
 from edgeship.errors import UserError
+from edgeship.frames.frameset import FrameSet
 from edgeship.graph.analysis.ranges import Range, clamp_of, useful_range
 from edgeship.graph.ir.nodes import attribute, shape, sole_reader
 from edgeship.graph.runtime import Feed, run
@@ -112,7 +113,8 @@ def observe(
 
     for index, row in enumerate(track(workers.map(look, range(len(frames))), "Measuring ranges", len(frames))):
         collector.add(index, row)
-    return Observations(collector.stats(), samples, chosen, answers)
+    in_time_order = isinstance(frames, FrameSet) and bool(frames.state)  # neighbouring steps agree, chance or not
+    return Observations(collector.stats(allow_for_chance=not in_time_order), samples, chosen, answers)
 
 
 class StatsCollector:
@@ -144,7 +146,7 @@ class StatsCollector:
         np.minimum(self._floors, floors, out=self._floors)
         self._means += mean / self._frames
 
-    def stats(self) -> dict[str, ChannelStats]:
+    def stats(self, allow_for_chance: bool) -> dict[str, ChannelStats]:
         """The statistics of every activation, by name, clipped to what its readers can tell apart."""
         tables = self._lows, self._highs, self._means.astype(np.float32)
         lows, highs, means = (np.split(table, self._ends[:-1], -1) for table in tables)
@@ -153,7 +155,7 @@ class StatsCollector:
         for value, low, high, mean in zip(self._measured, lows, highs, means):
             found = ChannelStats(low, high, mean).within((LOWEST, np.inf))
             found = _checked(value, found.within(floors.get(value) or useful_range(value)))
-            stats[name(value)] = found if value.is_graph_input() else found.allowing_for_chance()
+            stats[name(value)] = found.allowing_for_chance() if allow_for_chance and value.producer() else found
         for value, source in self._aliases:
             stats[name(value)] = stats[name(source)]
         for value in self._measured:
