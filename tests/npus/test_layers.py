@@ -11,6 +11,7 @@ from edgeship.targets.rockchip import handover
 from edgeship.targets.rockchip.target import Rockchip
 from support.npu_cases import CASES
 from support.npus import need_qualcomm, rockchip_python, trials, with_16_bits
+from support.tflite_cases import conv
 
 pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("npu layers")]
 
@@ -22,7 +23,8 @@ NO_ROCKCHIP_FORM = {
     *("arg max", "arg max of scores", "arg min", "log softmax", "lrn", "Pow of 1.5"),
     *("Div", "Erf", "Exp", "Sqrt", "Log", "Reciprocal", "Sin", "Cos", "Atan", "Softsign"),
 }
-OTHER_WEIGHTS_ON_ROCKCHIP = {"conv 3d", "conv wide kernel", "matmul constant batches"}
+OTHER_WEIGHTS_ON_ROCKCHIP = {"conv 3d", "matmul constant batches"}
+IN_FLOAT_ON_ROCKCHIP = ["conv wide kernel"]  # unless it is rewritten
 UNFORESEEN_ON_ROCKCHIP = {"deconv beyond"}  # the compiler pads its input on the CPU, even after our rewrite
 
 
@@ -105,4 +107,15 @@ def test_all_that_we_refuse_for_rockchip_is_left_on_the_cpu_or_crashes(tmp_path)
     target = Rockchip("rk3588", python=rockchip_python())
     found = trials(target, refused_cases(target), tmp_path, rewritten=False)
     assert sum(trial.foreseen for trial in found.values()) > 20
-    assert [name for name, trial in found.items() if trial.foreseen and trial.taken()] == []
+    assert [name for name, trial in found.items() if trial.foreseen and trial.taken()] == IN_FLOAT_ON_ROCKCHIP
+
+
+@pytest.mark.parametrize("rewritten", [False, True])
+def test_a_long_kernel_stays_in_int8_on_rockchip_only_if_rewritten(tmp_path, rewritten):
+    cases = {"16": conv((1, 2, 40), 4, [16]), "17": conv((1, 2, 40), 4, [17]), "tall": conv((1, 8, 80, 1), 4, [64, 1])}
+    found = trials(Rockchip("rk3588", python=rockchip_python()), cases, tmp_path, rewritten)
+    in_float = [name for name, trial in found.items() if trial.answer.in_float]
+    assert (
+        in_float == [name for name, trial in found.items() if trial.foreseen] == ([] if rewritten else ["17", "tall"])
+    )
+    assert all(trial.steps <= STEPS for trial in found.values())

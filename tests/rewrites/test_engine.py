@@ -141,3 +141,17 @@ def test_the_same_model_gives_the_same_bytes():
     for model in models:
         assert rewrite_refused(model, profile("am62a", "09_02")).applied
     assert saved(models[0]) == saved(models[1])
+
+
+@pytest.mark.parametrize(
+    ("taps", "stride", "size", "channels"),
+    [(512, 4, 1024, (1, 128)), (64, 1, 64, (16, 16)), (251, 1, 800, (1, 8)), (400, 160, 1600, (1, 32))],
+)
+def test_a_long_kernel_costs_few_more_weights_or_macs(taps, stride, size, channels):
+    case = conv((taps, 1), (stride, 1), (taps // 2, 0) * 2, size=(size, 1), channels=channels)
+    model = case.model()
+    [applied] = rewrite_refused(model, TDA4VM).applied
+    weights = sum(node.inputs[1].const_value.size for node in model.graph if node.op_type == "Conv")
+    assert weights <= 1.25 * taps * channels[0] * channels[1]
+    assert applied["macs_after"] <= 1.25 * applied["macs_before"]
+    assert_same(results(case.model()), results(model))

@@ -22,6 +22,7 @@ def imported(name, target):
     record = result.record
     assert record["undone"] == [] and record["offload"]["macs_share"] == 1
     assert record["macs"] <= 1.5 * record["macs_before"]
+    assert sum(value.const_value.size for value in result.model.graph.initializers.values()) < 1_000_000
     return result
 
 

@@ -17,6 +17,7 @@ FAMILIES = ("activations", "arithmetic", "axes", "convolution", "deconvolution",
 FAMILIES += ("products", "reduction", "resizing", "slicing")
 COVERED = [rule for rule in RULES if rule.exact and rule.build.__module__.rpartition(".")[2] in FAMILIES]
 COVERED += [filters.conv_over_blocks, filters.conv_over_pairs, filters.columns_as_channels, filters.conv_on_its_side]
+COVERED += [filters.conv_over_strides, filters.conv_over_shifts]
 # They need Pow, Sqrt or Log, which came with the next release.
 BEYOND_09_02 = {"LRN", "LogSoftmax", "Mish", "Reciprocal", "ReduceL2", "Softplus", "Sqrt"}
 

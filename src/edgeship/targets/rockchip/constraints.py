@@ -1,5 +1,7 @@
 """What Rockchip's compiler keeps on the NPU. Tests hold these rules against the compiler, in both directions."""
 
+from math import prod
+
 import onnx_ir as ir
 
 from edgeship.graph.ir.nodes import attribute, constant, is_weight, shape
@@ -9,6 +11,7 @@ from edgeship.targets.violations import output_padding_beyond_pads, stepped_slic
 
 MOST_SUBGRAPHS = 10_000  # the runtime goes between the NPU and the CPU as often as it must
 MOST_STRIDE = 7
+MOST_TAPS = 16  # along an axis. The compiler cuts a longer kernel up, and runs the pieces in float16
 OPS = frozenset((
     "Conv", "ConvTranspose", "Gemm", "MatMul", *POOLS, "GlobalAveragePool", "GlobalMaxPool",
     "Add", "Sub", "Mul", "Div", "Max", "Sum", "Pow", "Neg", "Abs", "Cast",
@@ -22,6 +25,7 @@ OPS = frozenset((
 def profile(soc: str) -> Profile:
     rules = (
         (("Conv",), f"A stride is at most {MOST_STRIDE}", _long_stride),
+        (("Conv",), f"To stay in int8, an ungrouped kernel along one axis has at most {MOST_TAPS} taps", _long_line),
         (("ConvTranspose",), "The kernel covers the stride, and output_padding is at most the padding", _gaps),
         (("AveragePool",), "Padding counts as zeros", _uncounted_padding),
         (("Div",), "The divisor is constant", _computed_divisor),
@@ -39,6 +43,13 @@ def profile(soc: str) -> Profile:
 def _long_stride(node: ir.Node) -> str | None:
     strides = attribute(node, "strides", [1])
     return f"strides {strides}" if max(strides) > MOST_STRIDE else None
+
+
+def _long_line(node: ir.Node) -> str | None:
+    """Other long kernels are left in float16: in int8 they would be a sum of tiles, each of them rounded."""
+    kernel = shape(node.inputs[1])[2:]
+    is_plain = attribute(node, "group", 1) == 1 and is_weight(node.inputs[1]) and len(kernel) <= 2
+    return f"kernel {list(kernel)}" if is_plain and prod(kernel) == max(kernel) > MOST_TAPS else None
 
 
 def _gaps(node: ir.Node) -> str | None:

@@ -8,16 +8,16 @@ from typing import NamedTuple
 import onnx_ir as ir
 
 from edgeship.graph.analysis.macs import macs
-from edgeship.graph.ir.nodes import shape
-from edgeship.graph.ir.operators import RESHAPES
+from edgeship.graph.ir.nodes import is_weight, shape
+from edgeship.graph.ir.operators import RESHAPES, WEIGHTED
 from edgeship.graph.partition.constraints import Profile
 from edgeship.graph.rewrites.engine.replacement import Replacement
 from edgeship.graph.rewrites.engine.rule import Rule
 
 DEPTH = 6  # the most rules in a chain
 # An accelerator multiplies far faster than it moves memory or starts a layer, so both are priced in MACs too.
-MACS_PER_ELEMENT = 32
-MACS_PER_LAYER = 2000
+MACS_PER_ELEMENT = 32  # that a layer writes, or of the weights that it loads
+MACS_PER_LAYER = 30_000
 LAST_RESORT = 10**18
 
 
@@ -109,7 +109,8 @@ def _settled(found: list[Choice | None]) -> bool:
 
 def _cost(node: ir.Node) -> int:
     written = 0 if node.op_type in RESHAPES else sum(prod(shape(value)) for value in node.outputs)
-    return macs(node) + MACS_PER_ELEMENT * written + (MACS_PER_LAYER if written else 1)
+    weights = prod(shape(node.inputs[1])) if node.op_type in WEIGHTED and is_weight(node.inputs[1]) else 0
+    return macs(node) + MACS_PER_ELEMENT * (written + weights) + (MACS_PER_LAYER if written else 1)
 
 
 def _signature(node: ir.Node) -> Hashable:

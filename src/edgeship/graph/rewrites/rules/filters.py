@@ -1,7 +1,7 @@
 """The convolutions of audio, video and trackers: with long, grouped 3-D or computed kernels."""
 
 from dataclasses import replace
-from math import ceil, prod
+from math import ceil, prod, sqrt
 
 import numpy as np
 import onnx_ir as ir
@@ -10,7 +10,7 @@ from edgeship.graph.ir.nodes import attribute, constant, is_computed, is_weight,
 from edgeship.graph.ir.windows import Window, windows
 from edgeship.graph.rewrites.engine.draft import Draft
 from edgeship.graph.rewrites.engine.rule import Result, rule
-from edgeship.graph.rewrites.rules.convolution import padded
+from edgeship.graph.rewrites.rules.convolution import LARGEST_TILE, conv_with_window, padded
 
 LARGEST_KERNEL = 1 << 24  # weights that a rewrite may make
 MOST_TAPS = 16  # along one axis, where each tap costs a layer
@@ -81,7 +81,7 @@ def conv_over_frames(d: Draft, node: ir.Node) -> Result:
     return in_blocks(d, node, 1)
 
 
-@rule("Conv", cost="about 1.5x")
+@rule("Conv", cost="about 1.5x, and a copy of the weights for each stride in a block")
 def conv_over_blocks(d: Draft, node: ir.Node) -> Result:
     """Along one axis, a long kernel at any stride becomes three taps over blocks of samples."""
     return in_blocks(d, node, 3)
@@ -92,6 +92,44 @@ def conv_over_pairs(d: Draft, node: ir.Node) -> Result:
     """Along one axis, a kernel that spans two strides becomes two taps over blocks of samples."""
     axes = rows_and_signal(node)
     return in_blocks(d, node, 2) if axes and axes[1].stride < axes[1].reach <= 2 * axes[1].stride else None
+
+
+@rule("Conv", cost="the kernel rounds up to the stride")
+def conv_over_strides(d: Draft, node: ir.Node) -> Result:
+    """Along one axis, a kernel that spans many strides gets one tap for each, over blocks of samples."""
+    axes = rows_and_signal(node)
+    return in_blocks(d, node, taps) if axes and (taps := ceil(axes[1].reach / axes[1].stride)) > 3 else None
+
+
+@rule("Conv", cost="the kernel rounds up to whole pieces: 1.09x for 64 taps")
+def conv_over_shifts(d: Draft, node: ir.Node) -> Result:
+    """A kernel above 7 along one axis is cut into pieces, which are the channels for shifted copies of the input."""
+    weights, axes = constant(node.inputs[1]), windows(node)
+    long = [axis for axis, w in enumerate(axes, 2) if w.kernel > LARGEST_TILE]
+    if weights is None or len(long) != 1 or attribute(node, "group", 1) > 1:
+        return None
+    [axis] = long
+    w = axes[axis - 2]
+    rounds, side = _pieces(w.kernel)
+    w = replace(w, kernel=prod(rounds) * side)
+    weights = np.pad(weights, [(0, w.kernel - n if at == axis else 0) for at, n in enumerate(weights.shape)])
+    x = d.pad(d.x, {axis: (w.before, w.overhang)})
+    for pieces in rounds:
+        w = replace(w, kernel=w.kernel // pieces, before=0)
+        w = replace(w, size=(w.out - 1) * w.stride + w.reach)
+        starts = [piece * w.kernel * w.dilation for piece in range(pieces)]
+        x = d.concat([d.slice(x, axis, start, start + w.size) for start in starts], 1)
+        weights = np.concatenate(np.split(weights, pieces, axis), 1)
+    axes[axis - 2] = w
+    return conv_with_window(d, x, axes, weights)
+
+
+def _pieces(taps: int) -> tuple[list[int], int]:
+    """Into how many pieces each round cuts a kernel, and the odd length of the last. Two rounds need fewer Slices."""
+    count = ceil(taps / LARGEST_TILE)
+    first = ceil(sqrt(count))
+    rounds = [count] if count <= MOST_TAPS else [first, ceil(count / first)]
+    return rounds, ceil(taps / prod(rounds)) | 1
 
 
 @rule("Conv")
