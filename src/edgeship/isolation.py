@@ -93,7 +93,7 @@ def serve(descriptor: int) -> None:
     signal.signal(signal.SIGINT, signal.default_int_handler)  # even if the caller ignores it
     answer: object
     try:
-        with memory.collecting_seldom(), interrupts.never_lost():
+        with memory.collecting_seldom(), interrupts.never_lost(), interrupts.also_when_terminated():
             threading.Thread(target=_interrupt_when_left, args=[caller], daemon=True).start()
             from edgeship.flows.project import Project
 

@@ -14,7 +14,7 @@ from edgeship.targets.rockchip.target import Rockchip
 from support.builds import build_of
 from support.npu_cases import CASES
 from support.npus import need_qualcomm, rockchip_python
-from support.project import OWN, Project
+from support.project import OWN, Project, wait_for
 from support.tflite_layers import layer
 
 pytestmark = pytest.mark.slow
@@ -45,6 +45,17 @@ def test_the_rknn_is_built_and_evaluated_on_the_simulator(tmp_path, pixels):
     assert (project / "out/bundle/model.rknn").read_bytes().startswith(b"RKNN")
     assert "kept our integer weights for all" in json.dumps(summary)
     assert json.loads((project / "out/bundle/manifest.json").read_text())["runtime"]["core_mask"] == 2
+
+
+def test_a_run_that_is_terminated_while_it_compiles_leaves_no_copy_of_the_model(tmp_path):
+    project, scratch = Project(tmp_path / "project"), tmp_path / "scratch"
+    scratch.mkdir()
+    overrides = [*OWN, "quantize=minmax", "frames.count=4", "target=rk3588", f"target.python={rockchip_python()}"]
+    with project.background("edgeship", "run", *overrides, TMPDIR=str(scratch)) as running:
+        wait_for(lambda: list(scratch.glob("edgeship-tool-*/tool.log")))
+        running.terminate()
+        assert running.wait(60) == 130
+    assert not list(scratch.glob("edgeship-*"))
 
 
 def test_rockchips_compiler_keeps_the_scale_of_an_activation_around_zero(tmp_path):

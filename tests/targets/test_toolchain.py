@@ -2,6 +2,8 @@
 
 import os
 import platform
+import signal
+import subprocess
 import sys
 from pathlib import Path
 
@@ -52,6 +54,33 @@ def test_the_time_limit_ends_the_programs_that_a_tool_started():
     ending, output, _ = process.capture(["sh", "-c", "sleep 600 & echo $!; wait"], 1)
     assert ending.interruption() == "stopped at the time limit of 1 s"
     wait_for(lambda: not Path("/proc", str(int(output)), "cwd").exists(), 10)
+
+
+IN_A_THREAD = """
+from concurrent.futures import ThreadPoolExecutor
+from edgeship import interrupts
+from edgeship.targets.toolchain import process, workspace
+
+def build():
+    with workspace.workspace() as work:
+        process.capture(["sh", "-c", "touch started; sleep 60"], 60, work.folder)
+
+with interrupts.never_lost(), interrupts.also_when_terminated(), ThreadPoolExecutor() as pool:
+    pool.submit(build).result()
+"""
+
+
+@pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGINT])
+def test_a_signal_ends_a_tool_that_another_thread_waits_for(tmp_path, number):
+    with subprocess.Popen(
+        [sys.executable, "-c", IN_A_THREAD],
+        env=os.environ | {"TMPDIR": str(tmp_path)},
+        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
+    ) as program:
+        wait_for(lambda: list(tmp_path.glob("edgeship-tool-*/started")))
+        program.send_signal(number)
+        program.wait(20)
+    assert not list(tmp_path.iterdir())
 
 
 def test_an_identity_follows_names_and_contents_but_not_places(tmp_path):

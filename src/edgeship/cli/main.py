@@ -95,7 +95,7 @@ def parser() -> argparse.ArgumentParser:
 def main() -> int:
     telemetry.switch_off()
     try:
-        with memory.collecting_seldom(), interrupts.never_lost():
+        with memory.collecting_seldom(), interrupts.never_lost(), interrupts.also_when_terminated():
             return _run_command(_arguments())
     except KeyboardInterrupt:
         print("Interrupted. Finished stages are kept.", file=sys.stderr)

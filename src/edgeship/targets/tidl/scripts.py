@@ -3,7 +3,7 @@
 import shutil
 from pathlib import Path
 
-from edgeship import errors
+from edgeship import errors, interrupts
 from edgeship.frames import closed_loop
 from edgeship.targets.simulation import pool, server
 from edgeship.targets.tidl import releases, runner
@@ -25,7 +25,7 @@ from edgeship.targets.toolchain import bisection, copies, identity, interpreter,
 
 COMPILING = (artifacts, compiler, logs, messages, order, plan, releases, runner, standalone, tasks, tools)
 EMULATING = (agreement, closed_loop, emulation, pool, server)
-TOOLCHAIN = (errors, bisection, copies, identity, interpreter, process, worker, workspace)
+TOOLCHAIN = (errors, interrupts, bisection, copies, identity, interpreter, process, worker, workspace)
 
 
 def write(folder: Path) -> None:

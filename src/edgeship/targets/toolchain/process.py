@@ -7,12 +7,17 @@ import shlex
 import signal
 import subprocess
 import tempfile
+import time
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import IO
 
+from edgeship import interrupts
+
 logger = logging.getLogger(__name__)
+
+GLANCE_SECONDS = 0.2
 
 
 @dataclass(frozen=True)
@@ -50,8 +55,11 @@ def run(
         start_new_session=True,
     )
     try:
-        return Exit(child.wait(time_limit), time_limit)
-    except subprocess.TimeoutExpired:
+        deadline = time.monotonic() + time_limit
+        while (left := deadline - time.monotonic()) > 0:
+            with contextlib.suppress(subprocess.TimeoutExpired):
+                return Exit(child.wait(min(left, GLANCE_SECONDS)), time_limit)
+            interrupts.raise_if_received()  # a signal itself reaches only the main thread
         return Exit(None, time_limit)
     finally:
         with contextlib.suppress(ProcessLookupError):
