@@ -10,7 +10,8 @@ from edgeship.errors import UserError
 FLOW = "edgeship"
 
 
-def require_api() -> None:
+def require_api(*, can_do_without: bool = False) -> None:
+    """`can_do_without` says that the same command also works with no API."""
     if not get_current_settings().api.url:
         raise UserError(
             "No Prefect API is configured",
@@ -18,9 +19,10 @@ def require_api() -> None:
         )
     with get_client(sync_client=True) as client:
         if client.api_healthcheck() is not None:
+            other = "= to nothing to run without Prefect" if can_do_without else " to the address of one that runs"
             raise UserError(
                 f"The Prefect API at {client.api_url} does not answer",
-                "Start it with `prefect server start`, or set PREFECT_API_URL= to nothing to run without Prefect.",
+                f"Start it with `prefect server start`, or set PREFECT_API_URL{other}.",
             )
 
 

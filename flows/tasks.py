@@ -178,7 +178,7 @@ def _deploy(release: list[Run], store: Store, hold: bool, tags: list[str]) -> No
 
 def as_flow_run(subject: Run | Product, store: Store) -> Summary:
     """For the command line, whose config is already composed and may name code."""
-    require_api()
+    require_api(can_do_without=not any(run.config.device.approval for run in runs_of(subject)))
     finished: list[Summary] = []  # a flow that fails returns nothing
 
     @flow(name=FLOW, persist_result=False)

@@ -57,7 +57,7 @@ def test_a_missing_or_other_vela_is_named(installed):
     with pytest.raises(UserError, match=r"Vela 4\.5\.0 is installed.*pip install"):
         Ethos("ethos_u55").build_key()
     del installed["ethos-u-vela"]
-    with pytest.raises(UserError, match=r"pip install \"\.\[ethos\]\""):
+    with pytest.raises(UserError, match=r"pip install 'ai-edge-litert>=[^']*' 'ethos-u-vela[<>=]"):
         list(Ethos("ethos_u55").checks())
 
 

@@ -188,7 +188,10 @@ def test_a_time_limit_cuts_a_task_short(project, server):
 
 
 def test_an_api_that_is_down_is_an_error_with_a_remedy(project):
-    assert "prefect server start" in project.run(ok=False, PREFECT_API_URL=f"http://127.0.0.1:{free_port()}/api")
+    down = {"PREFECT_API_URL": f"http://127.0.0.1:{free_port()}/api"}
+    running, serving = project.run(ok=False, **down), project.sh("edgeship", "serve", ok=False, **down)
+    assert "prefect server start" in running and "without Prefect" in running
+    assert "prefect server start" in serving and "without Prefect" not in serving
 
 
 @pytest.mark.slow

@@ -170,7 +170,7 @@ metadata.version = lambda name: installed("absent" if name == "ai-edge-litert" e
 sys.exit(main())"""
     project.sh("python", "-c", without, "check", *OWN, "target=litert")
     assert project.summary()["status"] == "checked"
-    assert '".[litert]"' in project.sh("python", "-c", without, "run", *OWN, "target=litert", ok=False)
+    assert "pip install 'ai-edge-litert" in project.sh("python", "-c", without, "run", *OWN, "target=litert", ok=False)
 
 
 def test_a_model_quantised_elsewhere_keeps_its_scales(tmp_path):
