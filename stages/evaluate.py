@@ -92,7 +92,8 @@ def more_effort(quantization: Quantization, schemes: list[Scheme], may_mix: bool
     }
     if settings := [setting for setting, applies in would_help.items() if applies]:
         return MoreEffort(f"For a closer model, add {' '.join(settings)} to the command.", tuple(settings))
-    return MoreEffort("This target has no better setting: try quantisation-aware training, whose scales are kept.")
+    advice = "This target has no better setting: try quantisation-aware training, whose scales are kept."
+    return MoreEffort(advice, costly=True)
 
 
 def refusal(record: EvaluationRecord) -> UserError:

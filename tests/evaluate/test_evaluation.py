@@ -132,6 +132,16 @@ def test_one_bad_layer_is_named_and_those_after_it_are_not(subject, measure):
     assert f"Layer '{record['at_fault']}'" in record["diagnosis"][0]
 
 
+@pytest.mark.parametrize(("frames", "calibrated_on", "advised"), [(6, 64, True), (6, 20, False), (1, 64, False)])
+def test_training_again_is_advised_only_for_a_sure_loss(subject, measure, tmp_path, frames, calibrated_on, advised):
+    model = subject(rounded=[MIXING[0], np.rint(MIXING[1]), MIXING[2]])
+    model = replace(model, calibrated_on=calibrated_on, more_effort=MoreEffort("Train again.", costly=True))
+    record = measure(model, save_frames(tmp_path / "few", FRAMES[:frames]))
+    assert record["verdict"] == ("failed" if frames > 1 else "inconclusive")
+    assert record["advice"] and ("Train again." in record["advice"]) == advised
+    assert not any("calibrated ranges" in sentence for sentence in record["diagnosis"])
+
+
 def test_a_range_too_narrow_is_blamed_on_calibration(subject, measure):
     record = measure(subject(reaches=(2, 0.3, 4, 4)))
     exact = np.einsum("oc,fnchw->fnohw", MIXING[0], FRAMES[:4])

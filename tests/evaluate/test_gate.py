@@ -8,6 +8,7 @@ from hypothesis import strategies as st
 from scipy.special import expit, softmax
 
 from edgeship.errors import UserError
+from edgeship.evaluate.diagnosis.causes import MoreEffort, diagnose
 from edgeship.evaluate.gate import Comparison, judge
 from edgeship.evaluate.settings import EvaluateSettings, Thresholds
 from edgeship.frames.truth import IGNORED, Truth
@@ -151,6 +152,15 @@ def test_where_rival_readings_disagree_the_user_is_asked():
     assert (found.name, found.more_frames, len(found.disputed)) == ("inconclusive", None, 1)
     assert verdict(expected, actual, "classification").passed
     assert verdict(expected, actual, "regression").name == "failed"
+    diagnosis = diagnose(found, [], 64, False, MoreEffort())
+    assert diagnosis.retry + diagnosis.retry_instead == ["task=classification", "task=regression"]
+
+
+@pytest.mark.parametrize(("frames", "words"), [(20, "Try 200 held-out frames"), (1000, "would hardly settle it")])
+def test_only_many_frames_show_that_a_model_sits_at_the_limit(frames, words):
+    found = verdict(*close_calls(frames, frames // 10), "classification")
+    [advice] = diagnose(found, [], 64, False, MoreEffort()).advice
+    assert words in advice
 
 
 @pytest.mark.parametrize("frames", [1, 2, 7, 200])
@@ -163,7 +173,7 @@ def test_a_regressor_that_stands_still_never_passes(frames, offsets):
 def test_each_value_is_held_to_its_own_variation():
     expected = 100 + normal(50, 1, 17, 2) * 20
     expected[..., 3, 1] = 100 + normal(50, 1, seed=1) / 10
-    assert "channels 7 of" in verdict(expected, rounded(expected)).failures[0]
+    assert "(element 7)" in verdict(expected, rounded(expected)).failures[0]
 
 
 def test_landmarks_that_move_together_are_no_classes():
@@ -267,7 +277,7 @@ def test_scores_that_round_to_zero_fail_however_good_the_boxes(classes, arrange)
 def test_boxes_and_scores_in_one_flat_vector():
     expected = detections(1).reshape(6, 1, -1)
     failures = verdict(expected, rounded(expected), "regression").failures
-    assert any("(channels 2000-2499 of axis 1)" in failure for failure in failures)
+    assert any("(elements 2000-2499)" in failure for failure in failures)
 
 
 @pytest.mark.parametrize("box_scale", [1, 3, 640])

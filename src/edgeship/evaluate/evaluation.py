@@ -132,6 +132,7 @@ def evaluate(subject: Subject, heldout: FrameSet, settings: EvaluateSettings, ou
         "advice": diagnosis.advice,
         "at_fault": diagnosis.at_fault,
         "retry": diagnosis.retry,
+        "retry_instead": diagnosis.retry_instead,
         "worst": [report_sample(case, heldout, out) for case in worst.cases],
     }
     EVALUATION.write(out, record)

@@ -81,10 +81,10 @@ def summarise(run: Run) -> Summary:
     elif run.failed_stage == "compile":
         summary["offload"] = None  # the import only foresaw it
     summary["evaluation"] = _evaluation(run)
-    if summary["evaluation"] and not summary["evaluation"]["passed"] and (retry := _retry(run)):
-        keys = {text.partition("=")[0] for text in retry}
-        others = [text for text in run.overrides if text.partition("=")[0] not in keys]
-        summary["next_command"] = command([*others, *retry], run.verb)
+    if summary["evaluation"] and not summary["evaluation"]["passed"] and (commands := _next_commands(run)):
+        summary["next_command"], *others = commands
+        if others:
+            summary["other_commands"] = others
     summary["devices"] = run.devices
     if any(device["activated"] for device in run.devices):
         summary["status"] = "deployed"
@@ -137,15 +137,22 @@ def source_hashes(run: Run) -> dict[str, str]:
     return hashes
 
 
-def _retry(run: Run) -> list[str]:
-    """The overrides that may get a model past the gate: the diagnosis's, and the frames that were there but unused."""
+def _next_commands(run: Run) -> list[str]:
+    """What may get a model past the gate: the diagnosis's overrides, and the frames that were there but unused."""
     record, frames = run.read("evaluate", EVALUATION), run.read("frames", FRAMES)
     if record is None or frames is None:
         return []
-    overrides, held_out = list(record["retry"]), len(frames["heldout"])
+    more, held_out = [], len(frames["heldout"])
     if record["more_frames"] and frames["unused"] and run.config.frames.max_heldout == held_out:
-        overrides.append(f"frames.max_heldout={held_out + min(record['more_frames'], frames['unused'])}")
-    return overrides
+        more.append(f"frames.max_heldout={held_out + min(record['more_frames'], frames['unused'])}")
+    choices = [record["retry"], *([choice] for choice in record.get("retry_instead", []))]
+    return [_command_with(run, [*choice, *more]) for choice in choices if choice or more]
+
+
+def _command_with(run: Run, overrides: list[str]) -> str:
+    keys = {text.partition("=")[0] for text in overrides}
+    others = [text for text in run.overrides if text.partition("=")[0] not in keys]
+    return command([*others, *overrides], run.verb)
 
 
 def _evaluation(run: Run) -> EvaluationSummary | None:

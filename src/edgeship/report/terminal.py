@@ -35,7 +35,8 @@ def run_text(summary: Summary) -> str:
         blocks.append("The device says:\n" + columns(labels, "  "))
     notes = [*summary["findings"], *kept(summary), f"{summary['status']}: {verdict(summary)}"]
     if command := summary.get("next_command"):
-        notes.insert(-1, f"To try next: {command}")
+        others = summary.get("other_commands", [])
+        notes[-1:-1] = [f"To try next: {command}", *(f"Or, if the output is of this kind: {other}" for other in others)]
     return "\n\n".join([*filter(None, blocks), printable("\n".join(notes))])
 
 

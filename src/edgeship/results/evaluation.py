@@ -138,6 +138,7 @@ class EvaluationRecord(EvaluationOutcome):
     advice: list[str]  # sentences on what would help
     at_fault: str | None  # the layer that adds the most error, if quantisation is why the gate failed
     retry: list[str]  # the overrides that the advice comes to; empty if no setting would help
+    retry_instead: NotRequired[list[str]]  # if only the user can choose: each other choice, in place of `retry`
     worst: list[WorstFrame]  # worst first
 
 

@@ -76,6 +76,7 @@ class Summary(FailureFields, FolderFields):
     model: NotRequired[str]  # its name
     source_bytes: NotRequired[int]  # of the model's files as they came
     next_command: NotRequired[str]  # what to try after a missed gate, if any setting would help
+    other_commands: NotRequired[list[str]]  # its rivals, if only the user can say what an output is
     product: NotRequired[str]  # a product's summary has these two, and its figures are in each build's own
     builds: NotRequired[list["ProductBuild"]]
     failed_stage: NotRequired[str | None]

@@ -47,6 +47,7 @@ class Part:
     high: float
     actual_low: float
     actual_high: float
+    of_a_vector: bool = False
 
     @property
     def scores(self) -> bool:
@@ -63,7 +64,8 @@ class Part:
             return "all"
         runs = [list(run) for _, run in groupby(enumerate(self.channels), lambda pair: pair[1] - pair[0])]
         spans = [f"{run[0][1]}-{run[-1][1]}" if len(run) > 1 else str(run[0][1]) for run in runs]
-        return f"channels {','.join(spans[:4])}{',...' * (len(spans) > 4)} of axis {self.axis}"
+        which = f"{'s' * (len(self.channels) > 1)} {','.join(spans[:4])}{',...' * (len(spans) > 4)}"
+        return f"element{which}" if self.of_a_vector else f"channel{which} of axis {self.axis}"
 
 
 class ChannelErrors:
@@ -115,7 +117,8 @@ class ChannelErrors:
         if self.still[channels].all():  # nothing varies, so the level is all there is to keep
             signal = self.count * (self.means[channels] ** 2).sum()
         sqnr = decibels(signal, self.noise[channels].sum())
-        return Part(self.axis, channels, len(channels) == len(self.total), sqnr, lows[0], highs[0], lows[1], highs[1])
+        whole = len(channels) == len(self.total)
+        return Part(self.axis, channels, whole, sqnr, lows[0], highs[0], lows[1], highs[1], self.is_vector)
 
     def parts(self, likeliest: bool) -> list[Part]:
         """`likeliest` says that this axis is the one most likely to count channels."""

@@ -14,6 +14,8 @@ FEW_STEPS = 3.0
 NEAR_DB = 3.0  # an error this close to a layer's whole error is at least half of it
 MUCH_CLIPPED = 0.005  # of all activations; ranges chosen for least error clip a tenth of that
 FEW_CALIBRATION_FRAMES = 32
+MANY_FRAMES = 1000  # with fewer, an estimate may land on its limit by chance
+FARTHEST_FORECAST = 100  # times the frames that it rests on
 NAMED_LAYERS = 3
 OUTCOMES = {"passed": "passed", "failed": "failed", "inconclusive": "is undecided"}
 MORE_FRAMES = "Calibrate on more frames, and on frames like the held-out ones (frames.path, frames.count)."
@@ -25,6 +27,7 @@ class MoreEffort:
 
     advice: str = ""
     overrides: tuple[str, ...] = ()
+    costly: bool = False  # such as training again, which only a sure loss justifies
 
 
 @dataclass
@@ -33,6 +36,7 @@ class Diagnosis:
     advice: list[str] = field(default_factory=list)
     at_fault: str | None = None
     retry: list[str] = field(default_factory=list)
+    retry_instead: list[str] = field(default_factory=list)
 
     def add(self, finding: str | None, advice: str | None = None) -> None:
         self.findings += [finding] if finding else []
@@ -48,6 +52,9 @@ def diagnose(
 ) -> Diagnosis:
     result = Diagnosis()
     _evidence(result, verdict)
+    is_sure = verdict.name == "failed" or (verdict.independent >= MANY_FRAMES and not verdict.disputed)
+    if more_effort.costly and not (is_sure and calibrated_on >= FEW_CALIBRATION_FRAMES):
+        more_effort = MoreEffort()
     if blame_runtime:
         result.add(
             "The compiled model is much further from float than quantized.onnx is, so the error arises in the target.",
@@ -125,14 +132,12 @@ def _share(clipped: float) -> str:
 
 def _calibration(result: Diagnosis, layers: list[LayerError], calibrated_on: int) -> None:
     share = clipped_share(layers)
-    finding = f"{share:.3%} of held-out activations fall outside the calibrated ranges."
     if share > MUCH_CLIPPED:
+        finding = f"{share:.1%} of held-out activations fall outside the calibrated ranges."
         advice = f"The calibration set ({calibrated_on} frames) is too small, or unlike the held-out frames: add more."
         result.add(finding, advice)
     elif calibrated_on < FEW_CALIBRATION_FRAMES:
-        result.add(finding, f"{calibrated_on} calibration frames are too small a set for a product: give 64 or more.")
-    else:
-        result.add(finding)
+        result.add(None, f"{calibrated_on} calibration frames are too small a set for a product: give 64 or more.")
 
 
 def _evidence(result: Diagnosis, verdict: Verdict) -> None:
@@ -146,9 +151,11 @@ def _evidence(result: Diagnosis, verdict: Verdict) -> None:
         name = rivals[0].reading.output
         outcomes = " and ".join(f"{OUTCOMES[each.verdict]} as {each.reading.name}" for each in rivals)
         key = "task" if len(verdict.errors) == 1 else f"evaluate.kinds.{name}"
-        choices = " or ".join(f"{key}={each.reading.name}" for each in rivals)
-        result.add(f"Output '{name}' {outcomes}, and edgeship cannot tell which it is.", f"Say which: {choices}.")
-        result.retry.append(f"{key}={rivals[0].reading.name}")
+        choices = [f"{key}={each.reading.name}" for each in rivals]
+        finding = f"Output '{name}' {outcomes}, and edgeship cannot tell which it is."
+        result.add(finding, f"Say which: {' or '.join(choices)}.")
+        if not result.retry:  # one question at a time, or the commands would multiply
+            result.retry, result.retry_instead = choices[:1], choices[1:]
     for each in verdict.judged:
         if not each.score.figures:
             finding = f"The float model finds nothing in these frames (output '{each.reading.output}')."
@@ -157,7 +164,10 @@ def _evidence(result: Diagnosis, verdict: Verdict) -> None:
         worth = round(verdict.independent)
         if worth < verdict.frames:
             result.add(f"The frames are neighbours in a video or a burst, and count as {worth} independent ones.")
-        if more < MOST_FRAMES:
+        if worth < MANY_FRAMES and more >= min(FARTHEST_FORECAST * verdict.frames, MOST_FRAMES):
+            advice = f"Try {10 * verdict.frames:,} held-out frames (frames.path or evaluate.frames)"
+            result.add(None, f"{advice}: these are too few to tell on which side of the limit the model is.")
+        elif more < MOST_FRAMES:
             result.add(None, f"About {more:,} more held-out frames would settle it (frames.path or evaluate.frames).")
         else:
             result.add(None, "The model sits at the limit, where more frames would hardly settle it.")
