@@ -61,7 +61,9 @@ def test_a_wrong_key_says_what_is_right(make, words):
         make()
 
 
-@pytest.mark.parametrize(("version", "words"), [(None, r"proprietary.*\.\[qualcomm\]"), ("2.3.0", "2.3.0 is.*==2.9.0")])
+@pytest.mark.parametrize(
+    ("version", "words"), [(None, r"proprietary.*pip install onnxruntime-qnn"), ("2.3.0", "2.3.0 is.*==2.9.0")]
+)
 def test_a_missing_or_other_provider_is_named(monkeypatch, version, words):
     monkeypatch.setattr(settings, "provider_version", lambda: version)
     with pytest.raises(UserError, match=words):

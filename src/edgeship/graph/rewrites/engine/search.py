@@ -16,7 +16,8 @@ from edgeship.graph.rewrites.engine.rule import Rule
 
 DEPTH = 6  # the most rules in a chain
 # An accelerator multiplies far faster than it moves memory or starts a layer, so both are priced in MACs too.
-MACS_PER_ELEMENT = 32  # that a layer writes, or of the weights that it loads
+MACS_PER_ELEMENT = 32
+MACS_PER_WEIGHT = 4  # read once and in order, where an element is written and read again
 MACS_PER_LAYER = 30_000
 LAST_RESORT = 10**18
 
@@ -110,7 +111,7 @@ def _settled(found: list[Choice | None]) -> bool:
 def _cost(node: ir.Node) -> int:
     written = 0 if node.op_type in RESHAPES else sum(prod(shape(value)) for value in node.outputs)
     weights = prod(shape(node.inputs[1])) if node.op_type in WEIGHTED and is_weight(node.inputs[1]) else 0
-    return macs(node) + MACS_PER_ELEMENT * (written + weights) + (MACS_PER_LAYER if written else 1)
+    return macs(node) + MACS_PER_ELEMENT * written + MACS_PER_WEIGHT * weights + (MACS_PER_LAYER if written else 1)
 
 
 def _signature(node: ir.Node) -> Hashable:
