@@ -113,9 +113,9 @@ def test_all_that_we_refuse_for_rockchip_is_left_on_the_cpu_or_crashes(tmp_path)
 @pytest.mark.parametrize("rewritten", [False, True])
 def test_a_long_kernel_stays_in_int8_on_rockchip_only_if_rewritten(tmp_path, rewritten):
     cases = {"16": conv((1, 2, 40), 4, [16]), "17": conv((1, 2, 40), 4, [17]), "tall": conv((1, 8, 80, 1), 4, [64, 1])}
+    cases["square"] = conv((1, 2, 20, 20), 4, [17, 17])
     found = trials(Rockchip("rk3588", python=rockchip_python()), cases, tmp_path, rewritten)
     in_float = [name for name, trial in found.items() if trial.answer.in_float]
-    assert (
-        in_float == [name for name, trial in found.items() if trial.foreseen] == ([] if rewritten else ["17", "tall"])
-    )
+    assert in_float == [name for name, trial in found.items() if trial.foreseen]
+    assert in_float == ([] if rewritten else ["17", "tall", "square"])
     assert all(trial.steps <= STEPS for trial in found.values())

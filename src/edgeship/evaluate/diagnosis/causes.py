@@ -94,7 +94,7 @@ def _outputs(result: Diagnosis, verdict: Verdict) -> None:
             own = max(part.high, -part.low)
             if reach > 8 * own:
                 result.add(
-                    f"Output '{name}' joins values of up to {reach:.3g} with {part.title}, which reach {own:.3g}.",
+                    f"Output '{name}' joins values of up to {reach:.3g} with {part.title}, of up to {own:.3g}.",
                     f"Keep the parts of '{name}' apart: end the model before they are joined (model.outputs).",
                 )
             if part.scores and part.high < 0.1:

@@ -1,7 +1,5 @@
 """What Rockchip's compiler keeps on the NPU. Tests hold these rules against the compiler, in both directions."""
 
-from math import prod
-
 import onnx_ir as ir
 
 from edgeship.graph.ir.nodes import attribute, constant, is_weight, shape
@@ -25,7 +23,7 @@ OPS = frozenset((
 def profile(soc: str) -> Profile:
     rules = (
         (("Conv",), f"A stride is at most {MOST_STRIDE}", _long_stride),
-        (("Conv",), f"To stay in int8, an ungrouped kernel along one axis has at most {MOST_TAPS} taps", _long_line),
+        (("Conv",), f"To stay in int8, an ungrouped kernel is at most {MOST_TAPS}x{MOST_TAPS}", _long_kernel),
         (("ConvTranspose",), "The kernel covers the stride, and output_padding is at most the padding", _gaps),
         (("AveragePool",), "Padding counts as zeros", _uncounted_padding),
         (("Div",), "The divisor is constant", _computed_divisor),
@@ -45,11 +43,11 @@ def _long_stride(node: ir.Node) -> str | None:
     return f"strides {strides}" if max(strides) > MOST_STRIDE else None
 
 
-def _long_line(node: ir.Node) -> str | None:
-    """Other long kernels are left in float16: in int8 they would be a sum of tiles, each of them rounded."""
+def _long_kernel(node: ir.Node) -> str | None:
+    """A grouped one is left in float16: in int8 it could only be a sum of tiles, each of them rounded."""
     kernel = shape(node.inputs[1])[2:]
     is_plain = attribute(node, "group", 1) == 1 and is_weight(node.inputs[1]) and len(kernel) <= 2
-    return f"kernel {list(kernel)}" if is_plain and prod(kernel) == max(kernel) > MOST_TAPS else None
+    return f"kernel {list(kernel)}" if is_plain and max(kernel) > MOST_TAPS else None
 
 
 def _gaps(node: ir.Node) -> str | None:
