@@ -113,8 +113,9 @@ def observe(
 
     for index, row in enumerate(track(workers.map(look, range(len(frames))), "Measuring ranges", len(frames))):
         collector.add(index, row)
-    in_time_order = isinstance(frames, FrameSet) and bool(frames.state)  # neighbouring steps agree, chance or not
-    return Observations(collector.stats(allow_for_chance=not in_time_order), samples, chosen, answers)
+    # Such room can coarsen weights that share a scale, which only solving wins back. A stream's steps agree anyway.
+    allow_for_chance = bool(samples) and not (isinstance(frames, FrameSet) and frames.state)
+    return Observations(collector.stats(allow_for_chance), samples, chosen, answers)
 
 
 class StatsCollector:
