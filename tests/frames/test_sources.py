@@ -231,7 +231,7 @@ def test_a_lossless_video_is_its_pictures(run, photos, tmp_path):
 def test_video_without_the_extra_names_it(run, tmp_path, monkeypatch):
     monkeypatch.setitem(sys.modules, "av", None)
     (tmp_path / "a.mp4").touch()
-    with pytest.raises(UserError, match=r"\[video\]"):
+    with pytest.raises(UserError, match=r"optional 'video' packages.*pip install .?av"):
         run(tmp_path / "a.mp4")
 
 
