@@ -5,7 +5,7 @@ from pathlib import Path
 
 from PIL import Image, ImageDraw, ImageFont
 
-WIDTH, HEIGHT, COUNT = 96, 64, 64
+WIDTH, HEIGHT, COUNT = 96, 64, 264
 CHARACTERS = "ABCDEFGHKMNPRSUVXYZ23456789"
 
 
