@@ -30,7 +30,7 @@ def test_installed_from_a_wheel_or_a_git_url_it_runs_in_an_empty_folder(clone, t
         user = Project(tmp_path / f"empty{number}", filled=False)
         assert "bell pepper" in user.sh(tmp_path / "env/bin/edgeship", "run")
         assert user.summary()["status"] == "deployed"
-    assert "[litert]" in user.sh(tmp_path / "env/bin/edgeship", "run", "target=litert", ok=False)
+    assert "pip install 'ai-edge-litert" in user.sh(tmp_path / "env/bin/edgeship", "run", "target=litert", ok=False)
     user.sh(tmp_path / "env/bin/edgeship", "run", "target=openvx", "flow.until=compile")
     assert list((user / "out/bundle").glob("*.c"))
 

@@ -76,7 +76,7 @@ def test_an_edit_that_keeps_size_and_date_is_seen_and_explained(project):
     assert ran["frames"] == ran["evaluate"] == 1 and not ran.keys() & {"shapes", "import"}
 
     assert "Removed 0" in project.sh("edgeship", "gc", "--days", "1")
-    assert f"Removed {len(ran) + 1} entries" in project.sh("edgeship", "gc")  # and what the old frames measured
+    assert f"Removed {len(ran) + 2} entries" in project.sh("edgeship", "gc")  # and their task and measurements
     project.run()
     assert project.bodies() == {}
 
