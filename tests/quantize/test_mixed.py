@@ -57,6 +57,20 @@ def test_a_budget_that_is_no_help_is_reported(tmp_path, fragile):
     assert "Every layer keeps 8 bits" in sentence and "quantize.mixed_budget" in sentence
 
 
+@pytest.mark.parametrize(("margin_db", "helps"), [(-0.5, True), (2, False)], ids=["a miss", "a narrow pass"])
+def test_a_larger_budget_is_advised_only_where_it_changes_the_build(tmp_path, fragile, margin_db, helps):
+    """16 bits are dear on this target, and a build that is likely to pass takes only cheap ones at any budget."""
+    scheme = replace(WITH_16, costs=replace(WITH_16.costs, sixteen_bits=10))
+    before = quantised(tmp_path, fragile, scheme, mixed=True).record["mixed"]["sqnr_db_before"]
+    gate = Thresholds(min_sqnr_db=before - margin_db)
+    small, whole = (
+        quantised(tmp_path, fragile, scheme, thresholds=gate, mixed=True, mixed_budget=budget).record
+        for budget in (0.01, 1)
+    )
+    assert small["mixed"]["budget_was_the_limit"] == helps
+    assert (small["sixteen_bit_layers"] != whole["sixteen_bit_layers"]) == helps
+
+
 def test_a_narrow_sqnr_on_few_frames_is_not_put_down_to_chance(tmp_path, fragile):
     """16 bits are dear on this target, so only a build that needs them gets any."""
     scheme = replace(WITH_16, costs=replace(WITH_16.costs, sixteen_bits=10))

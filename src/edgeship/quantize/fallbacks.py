@@ -91,8 +91,8 @@ def for_mixed_precision(passed: bool, promoted: bool, budget: float, budget_was_
     if not passed and not promoted:
         remedy = " Raise quantize.mixed_budget, up to 1." if budget_was_the_limit else ""
         yield (
-            "Every layer keeps 8 bits, though that misses the gate on the calibration frames: 16 bits for up to "
-            f"{budget:.0%} of the MACs would not pass either.{remedy}"
+            "Every layer keeps 8 bits, though that misses the gate on the calibration frames: no choice of 16-bit "
+            f"layers that was worth trying, within {budget:.0%} of the MACs, passes either.{remedy}"
         )
 
 

@@ -104,10 +104,8 @@ def promote(calibration: Calibration, plain: Attempt, goal: Goal, budget: float)
 
     Returns `plain` if the whole budget is no help.
     """
-    choices, best = _choices(calibration, budget), plain
+    choices, best = _worth_trying(calibration, plain, budget), plain
     least_db = AIM_DB if plain.verdict.frames < FEW_FRAMES else OPTIMISM_DB
-    if plain.likely or plain.in_doubt:
-        choices = [choice for choice in choices if choice.added_time <= CHEAP]
     slope = plain.error  # of the gate's error against the modelled noise; each build corrects it
     for builds_left in reversed(range(BUILDS)):
         if not choices:
@@ -134,13 +132,20 @@ def _enough(choices: list[PromotionStep], errors: list[float], least_db: float) 
     return max(min(first_to_reach(AIM_DB), last_cheap), first_to_reach(least_db))
 
 
-def could_go_further(calibration: Calibration, budget: float) -> bool:
-    """Whether the budget, and not the target, keeps some layer in 8 bits."""
-    return _choices(calibration, budget)[-1:] != _choices(calibration, 1)[-1:]
+def could_go_further(calibration: Calibration, plain: Attempt, best: Attempt, budget: float) -> bool:
+    """Whether the search for `best` ended at the budget, and would go on with a larger one."""
+    last, unlimited = (_worth_trying(calibration, plain, share)[-1:] for share in (budget, 1))
+    ended_sooner = best.likely and any(choice.promotion != best.built.promotion for choice in last)
+    return not ended_sooner and last != unlimited
 
 
 def share_of_macs(graph: ir.Graph, layers: Collection[str]) -> float:
     return sum(macs(node) for node in graph if node.name in layers) / max(1, sum(map(macs, graph)))
+
+
+def _worth_trying(calibration: Calibration, plain: Attempt, budget: float) -> list[PromotionStep]:
+    only_cheap = plain.likely or plain.in_doubt
+    return [choice for choice in _choices(calibration, budget) if choice.added_time <= CHEAP or not only_cheap]
 
 
 def _choices(calibration: Calibration, budget: float) -> list[PromotionStep]:

@@ -139,14 +139,15 @@ def _with_mixed_precision(
     """The 8-bit model if it is good enough; otherwise the result of the search for 16-bit layers, and its record."""
     if plain.good:
         return plain.built, None
-    best = promote(calibration, plain, goal, calibration.settings.mixed_budget)
+    budget = calibration.settings.mixed_budget
+    best = promote(calibration, plain, goal, budget)
     log.info("%d layers get 16 bits", len(best.built.promotion.layers))
     return best.built, {
         "sqnr_db_before": plain.verdict.sqnr_db,
         "sqnr_db": best.verdict.sqnr_db,
         "passed": best.passes,
         "share_of_macs": share_of_macs(calibration.model.graph, best.built.promotion.layers),
-        "budget_was_the_limit": not best.good and could_go_further(calibration, calibration.settings.mixed_budget),
+        "budget_was_the_limit": not best.good and could_go_further(calibration, plain, best, budget),
     }
 
 
