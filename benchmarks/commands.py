@@ -14,7 +14,7 @@ from edgeship.demo import resnet
 from measure import Cost, arguments, table, timed
 from prefect_server import prefect_server
 
-PHOTOS = Path(__file__).parents[1] / "data" / "demo" / "photos"
+PHOTOS = Path(__file__).parents[1] / "data" / "demo" / "groceries"
 PNET = Path(__file__).resolve().parents[1] / "tests/fixtures/pnet.onnx"
 MODELS = {
     "PNet": [f"model.path={PNET}", "model.shape=[1,96,96,3]", f"frames.path={PHOTOS}", "preprocess=inception"],
