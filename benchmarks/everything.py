@@ -13,6 +13,7 @@ SHARED_CODE = (
     "classifier_builds",
     "classifiers",
     "detector_builds",
+    "face_task",
     "gate_builds",
     "quantizing_once",
     "nine_models",
