@@ -6,25 +6,17 @@ from pathlib import Path
 
 from measure import arguments
 
-SHARED_CODE = (
-    "everything",
-    "measure",
-    "prefect_server",
-    "classifier_builds",
-    "classifiers",
-    "detector_builds",
-    "face_task",
-    "gate_builds",
-    "quantizing_once",
-    "nine_models",
-    "npu_recipes",
-    "npus_in_tensorflow",
-    "npus_in_toolkit",
-    "whole_runs",
-)
+NOT_BENCHMARKS = ("everything", "quantizing_once")
+
+
+def benchmarks() -> list[Path]:
+    """The scripts that can be run. The other files are code that they share."""
+    runnable = (path for path in Path(__file__).parent.glob("*.py") if "__main__" in path.read_text())
+    return sorted(path for path in runnable if path.stem not in NOT_BENCHMARKS)
+
 
 if __name__ == "__main__":
     arguments(__doc__).parse_args()
-    scripts = sorted(path for path in Path(__file__).parent.glob("*.py") if path.stem not in SHARED_CODE)
+    scripts = benchmarks()
     failed = [script.name for script in scripts if subprocess.run([sys.executable, script, *sys.argv[1:]]).returncode]
     sys.exit(f"Failed: {', '.join(failed)}" if failed else 0)
