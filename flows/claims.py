@@ -10,7 +10,8 @@ from contextvars import ContextVar
 from pathlib import Path
 
 from edgeship.pipeline.config import Config
-from edgeship.pipeline.store import Store, digest
+from edgeship.pipeline.entry import digest
+from edgeship.pipeline.store import Store
 
 log = logging.getLogger(__name__)
 

@@ -14,8 +14,9 @@ from edgeship.errors import UserError, missing_extra
 from edgeship.flows import tasks
 from edgeship.pipeline.config import FlowSettings
 from edgeship.pipeline.dvc import Remote
+from edgeship.pipeline.entry import entry_name
 from edgeship.pipeline.run import Executor, Pending
-from edgeship.pipeline.store import Store, entry_name
+from edgeship.pipeline.store import Store
 from edgeship.pipeline.work import Done, Work, own_recipe, perform
 
 

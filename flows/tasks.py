@@ -22,9 +22,10 @@ from edgeship.flows import artifacts
 from edgeship.flows.local import finish
 from edgeship.flows.server import FLOW, limited_tags, require_api
 from edgeship.pipeline.config import FlowSettings
+from edgeship.pipeline.entry import Entry, entry_name
 from edgeship.pipeline.product import Product, runs_of
 from edgeship.pipeline.run import Pending, Run, kept_failure
-from edgeship.pipeline.store import Entry, Store, entry_name
+from edgeship.pipeline.store import Store
 from edgeship.pipeline.work import Done, Labels, Work, perform
 from edgeship.results.summary import Summary
 from edgeship.stages.deploy import LostDevice, deploy

@@ -7,8 +7,9 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from edgeship.errors import UserError
+from edgeship.frames.files import kind
 from edgeship.frames.labels.files import NO_LABELS, LabelFiles, is_within, label_files
-from edgeship.frames.listing import FrameListing, kind, listing, pass_over
+from edgeship.frames.listing import FrameListing, listing, pass_over
 from edgeship.pipeline.stage import Job, Needs, Stage
 from edgeship.results.model import INTERFACE
 

@@ -16,8 +16,9 @@ from edgeship.devices.bundle import BundleFolder
 from edgeship.devices.rollout import RunsLive
 from edgeship.errors import UserError
 from edgeship.pipeline.config import Config
+from edgeship.pipeline.entry import Entry
 from edgeship.pipeline.origin import frames_entry
-from edgeship.pipeline.store import Entry, Store
+from edgeship.pipeline.store import Store
 from edgeship.results.bundle import Manifest
 from edgeship.results.device import HeldModel, ReleaseContents
 from edgeship.results.difference import Difference

@@ -12,7 +12,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from edgeship.devices import copying, rollout
+from edgeship.devices import copying, survey
 from edgeship.devices.answers import live_answers
 from edgeship.devices.bare import shell
 from edgeship.devices.settings import DeviceSettings
@@ -69,7 +69,7 @@ def test_deploy_list_roll_back_and_promote(bare, board, tmp_path):
         live_answers(bare.settings, tmp_path, None, FRAMES)[2][1]["scores"], FRAMES[1]["x"] * 2
     )
     assert bare.rollback()["release"] == first["release"] and working(bare) == 1
-    [listing] = rollout.releases(replace(bare.settings, program=None), tmp_path)  # found to have no Python
+    [listing] = survey.releases(replace(bare.settings, program=None), tmp_path)  # found to have no Python
     assert [(each["release"], each["current"]) for each in listing["releases"]] == [
         (first["release"], True),
         (second["release"], False),

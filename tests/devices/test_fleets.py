@@ -7,7 +7,7 @@ from dataclasses import replace
 import pytest
 
 from edgeship.cli import releases as commands
-from edgeship.devices import copying, rollout
+from edgeship.devices import copying, rollout, survey
 from edgeship.devices import fleet as visiting
 from edgeship.devices.agent.errors import DeviceError
 from edgeship.devices.bundle import BundleFolder
@@ -95,7 +95,7 @@ def test_promotion_copies_a_release_as_it_is(device, tmp_path):
     production = DeviceSettings("local", root="production")
     [promoted] = copying.promote(staged["release"], device.settings, production, tmp_path)
     assert promoted["activated"] and contents(tmp_path / "production/current") == contents(made)
-    assert rollout.releases(production, tmp_path)[0]["releases"][0]["provenance"] == [provenance("doors")]
+    assert survey.releases(production, tmp_path)[0]["releases"][0]["provenance"] == [provenance("doors")]
     (device.root / "current/gain.txt").write_text("7")
     for release, fault in (newer, "damaged"), ("../..", "not there"):
         with pytest.raises(UserError, match=fault):

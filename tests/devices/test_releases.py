@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 from edgeship.cli import releases as commands
-from edgeship.devices import rollout
+from edgeship.devices import rollout, survey
 from edgeship.devices.agent.releases import store
 from edgeship.devices.agent.releases.disk import OwnDisk
 from edgeship.devices.settings import DeviceSettings
@@ -215,8 +215,8 @@ def test_an_edited_bundle_is_not_sent(device, tmp_path):
 
 def test_inspect_changes_nothing(device, tmp_path):
     runner = bundle(tmp_path, 1) / "runner.py"
-    [good] = rollout.inspect(device.settings, tmp_path, runner, {})
-    [bad] = rollout.inspect(replace(device.settings, env={"PROBLEM": "wrong SoC;old SDK"}), tmp_path, runner, {})
+    [good] = survey.inspect(device.settings, tmp_path, runner, {})
+    [bad] = survey.inspect(replace(device.settings, env={"PROBLEM": "wrong SoC;old SDK"}), tmp_path, runner, {})
     assert good["ok"] and good["free_mb"] > 0 and not good["emulated"]
     assert not bad["ok"] and bad["problems"] == ["wrong SoC", "old SDK"]
     assert not device.root.exists()

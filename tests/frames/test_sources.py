@@ -14,6 +14,7 @@ from PIL import Image
 from edgeship.errors import UserError
 from edgeship.files import sha256
 from edgeship.frames import listing
+from edgeship.frames.files import FrameFiles
 from edgeship.stages.frames import STAGE
 from support.system import shell
 
@@ -107,9 +108,7 @@ def test_any_list_gives_real_files_or_a_message(photos, words):
 
 def test_a_quoted_name_may_start_with_a_quote(photos):
     (file := photos(1, name="'{}'.png".format) / "list.txt").write_text("\"'0'.png\" 3")
-    assert listing.listing(str(file), "frames.path").entries == [
-        listing.FrameFiles("'0'.png", (file.parent / "'0'.png",), 3)
-    ]
+    assert listing.listing(str(file), "frames.path").entries == [FrameFiles("'0'.png", (file.parent / "'0'.png",), 3)]
 
 
 def test_missing_and_empty_sources(run, tmp_path):
@@ -126,7 +125,7 @@ def test_missing_and_empty_sources(run, tmp_path):
 
 
 def test_too_many_files(run, photos, monkeypatch):
-    monkeypatch.setattr(listing, "MAX_FILES", 3)
+    monkeypatch.setattr("edgeship.frames.files.MAX_FILES", 3)
     with pytest.raises(UserError, match="over 3 files"):
         run(photos())
 

@@ -5,7 +5,8 @@ import re
 
 import pytest
 
-from edgeship.pipeline.store import Store, open_entry
+from edgeship.pipeline.entry import open_entry
+from edgeship.pipeline.store import Store
 from support import ti_tools
 from support.project import contents
 

@@ -14,8 +14,8 @@ from edgeship.evaluate import versus
 from edgeship.flows.project import Project
 from edgeship.frames.frameset import Feed, FrameSet
 from edgeship.logs import printable
+from edgeship.pipeline.entry import open_entry
 from edgeship.pipeline.folder import finished_summary
-from edgeship.pipeline.store import open_entry
 from edgeship.report import terminal, wording
 from edgeship.results.bundle import Manifest
 from edgeship.results.device import HeldModel

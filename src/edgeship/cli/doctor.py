@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from edgeship.cli.output import report
-from edgeship.devices import rollout
+from edgeship.devices import survey
 from edgeship.errors import UserError
 from edgeship.pipeline.config import Config
 from edgeship.report.terminal import columns
@@ -64,7 +64,7 @@ def _devices(config: Config) -> Iterator[HealthCheck]:
         return
     runtime = target.runtime_wanted()
     request = None if runtime is None else RuntimeRequest(target=target.name, runtime=runtime)
-    for result in rollout.inspect(device, Path.cwd(), target.runner(), request):
+    for result in survey.inspect(device, Path.cwd(), target.runner(), request):
         subject = f"device {result['host']}"
         if "root" in result:
             machine = str(result["model"] or result["machine"])

@@ -13,10 +13,10 @@ from edgeship.flows import claims, local
 from edgeship.flows.project import Project
 from edgeship.flows.results import begin, leaving_failure
 from edgeship.pipeline import dvc, dvc_graph
+from edgeship.pipeline.entry import digest
 from edgeship.pipeline.product import Product, runs_of
 from edgeship.pipeline.provenance import build_settings
 from edgeship.pipeline.run import Run, walk
-from edgeship.pipeline.store import digest
 from edgeship.pipeline.work import own_recipe
 from edgeship.results.bundle import COMPILE
 from edgeship.results.evaluation import EVALUATION

@@ -13,7 +13,7 @@ from edgeship.devices.bundle import BundleFolder
 from edgeship.errors import UserError
 from edgeship.flows.project import Project
 from edgeship.frames import pictures, video
-from edgeship.frames.listing import SUFFIXES
+from edgeship.frames.files import SUFFIXES
 from edgeship.logs import printable
 from edgeship.results.bundle import PREDICT
 from edgeship.tasks.detection.boxes import Detections

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from edgeship.cli.output import report
-from edgeship.devices import copying, rollout
+from edgeship.devices import copying, rollout, survey
 from edgeship.logs import printable
 from edgeship.pipeline.config import Config
 from edgeship.report import wording
@@ -15,14 +15,14 @@ from edgeship.results.provenance import Provenance
 
 
 def releases(config: Config, as_json: bool) -> int:
-    results = rollout.releases(config.device, Path.cwd())
+    results = survey.releases(config.device, Path.cwd())
     lines = []
     for result in results:
         if not result["ok"]:
             continue
         emulated = ", emulated: its timings are not a board's" if result["emulated"] else ""
         lines.append(f"{result['host']}: {result['root']} ({result['machine']}{emulated})")
-        previous = rollout.previous_release(result["releases"])
+        previous = survey.previous_release(result["releases"])
         for entry in result["releases"]:
             role = "current" if entry["current"] else "previous" if entry["release"] == previous else ""
             lines.append(f"  {entry['release']}  {role:8}  {_details(entry)}")

@@ -9,9 +9,10 @@ from edgeship.cli.output import report
 from edgeship.errors import UserError
 from edgeship.flows.project import Project
 from edgeship.pipeline import dvc
+from edgeship.pipeline.entry import Entry, Recipe, entry_name
 from edgeship.pipeline.product import runs_of
 from edgeship.pipeline.run import Run, kept_failure
-from edgeship.pipeline.store import Entry, Recipe, Store, entry_name
+from edgeship.pipeline.store import Store
 from edgeship.pipeline.work import prepare
 from edgeship.report.terminal import columns
 

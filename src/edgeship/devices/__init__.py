@@ -1,7 +1,9 @@
 """Putting bundles on devices.
 
 copying.py    promoting a release, and bringing lagging boards up to date
-rollout.py    deploying, rolling back, listing and inspecting: which steps, in what order
+rollout.py    deploying and rolling back: which steps, in what order
+survey.py     listing and inspecting, which change nothing
+verifying.py  verifying a release, unless that is on record
 answers.py    running the live release on frames of the host's
 real_frames.py  the frames that a release was verified on, kept in the project
 speed_up.py   timing the float model beside a release

@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 
-from edgeship.devices import rollout
+from edgeship.devices import rollout, survey
 from edgeship.devices.agent.errors import DeviceError
 from edgeship.devices.client import AgentClient
 from edgeship.devices.fleet import unvisited_hosts, visit_all
@@ -32,10 +32,10 @@ def promote(
 
 def sync(settings: DeviceSettings, project: Path) -> tuple[list[ReleaseListing], list[Deployment]]:
     """Give each board the release that it missed. Returns how the boards were found, and what was then deployed."""
-    listings = rollout.releases(settings, project)
+    listings = survey.releases(settings, project)
     missed: dict[str, tuple[Order, list[str]]] = {}
     for listing in listings:
-        if order := rollout.missed_order(listing, listings):
+        if order := survey.missed_order(listing, listings):
             missed.setdefault(f"{order['release']} {order['at']}", (order, []))[1].append(listing["host"])
     results = []
     for order, hosts in missed.values():

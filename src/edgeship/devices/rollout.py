@@ -1,4 +1,4 @@
-"""Deploying, rolling back, listing and inspecting, on one device or several. Each gives a result for each host."""
+"""Deploying and rolling back, on one device or several. Each gives a result for each host."""
 
 import logging
 import time
@@ -15,18 +15,15 @@ from edgeship.devices.bundle import BundleFolder
 from edgeship.devices.client import AgentClient
 from edgeship.devices.fleet import unvisited_hosts, visit_all, visit_in_waves
 from edgeship.devices.settings import DeviceSettings
+from edgeship.devices.survey import previous_release
+from edgeship.devices.verifying import frames_kept_for, on_record, over_budget, verify
 from edgeship.errors import UserError
-from edgeship.results.bundle import RuntimeRequest
 from edgeship.results.device import (
     Deployment,
     HeldModel,
     HostResult,
-    Inspection,
     Order,
-    Release,
     ReleaseContents,
-    ReleaseListing,
-    Verification,
 )
 from edgeship.results.provenance import Provenance
 
@@ -38,7 +35,6 @@ log = logging.getLogger(__name__)
 RunsLive = Callable[[str, HeldModel, Iterable["Feed"]], Iterator["Feed"]]  # runs a model of a release on the device
 # Given the live release and the new one, it raises UserError if the new one should not go live.
 Guard = Callable[[ReleaseContents, ReleaseContents, RunsLive], None]
-Recorded = dict[str, Verification | None]  # by the model's folder
 
 
 def deploy(
@@ -69,7 +65,7 @@ def deploy(
     missed, order = order, order or _order(release, settings)
     meant, untimed = activate or hold, dict(floats or {})
     given = {model: frames for model, frames in (real_frames or {}).items() if frames.is_dir()}
-    real = _kept_frames(folder.models, project) | given
+    real = frames_kept_for(folder.models, project) | given
 
     def visit(device: AgentClient, result: Deployment) -> None:
         host = result["host"]
@@ -78,9 +74,9 @@ def deploy(
             raise DeviceError(f"Release {latest['release']} has gone live since, and was left so.", transient=True)
         live = device.live() if meant else None
         predecessor = None if settings.replace else _predecessor(live, new, settings)
-        recorded = _recorded(device, folder.models, real)
+        recorded = on_record(device, folder.models, real)
         for model, figures in recorded.items():
-            if figures and _over_budget(figures, settings):
+            if figures and over_budget(figures, settings):
                 log.info("%s: the recorded latency is over the budget, but the device may have been busy then", host)
                 recorded[model] = None
         needs_files = meant or not all(recorded.values())
@@ -89,10 +85,10 @@ def deploy(
             device.upload(folder)
             result["uploaded"] = True
             recorded = dict.fromkeys(recorded)
-        _verify(device, release, recorded, real, result)
+        verify(device, release, recorded, real, result)
         if settings.latency_budget_ms and not result["latency_ms"]:
             raise DeviceError("The program there reports no times, so device.latency_budget_ms cannot be checked.")
-        if complaint := _over_budget(result, settings):
+        if complaint := over_budget(result, settings):
             raise DeviceError(f"{complaint} Use a smaller model or input, or raise device.latency_budget_ms.")
         if predecessor and guard:
             guard(predecessor, new, partial(_run, device))
@@ -132,8 +128,8 @@ def rollback(settings: DeviceSettings, project: Path) -> list[Deployment]:
                 f"Release {wanted} is {'damaged' if entry else 'not'} on the device. "
                 "Choose another from `edgeship releases` with device.rollback_to, or deploy it again."
             )
-        real = _kept_frames(entry["models"], project)
-        _verify(device, wanted, _recorded(device, entry["models"], real), real, result)
+        real = frames_kept_for(entry["models"], project)
+        verify(device, wanted, on_record(device, entry["models"], real), real, result)
         _note_activation(result, device.activate(order, settings, [], prune=False))
 
     results = [_not_deployed(host, settings.rollback_to) for host in unvisited_hosts(settings)]
@@ -168,53 +164,6 @@ def undo(deployed: list[Deployment], settings: DeviceSettings, project: Path) ->
     results = [_not_deployed(host, switched[host["host"]]["replaced"]) for host in hosts]
     visit_all(results, visit, settings, project)
     return [result for result in results if result["host"] not in unchanged]
-
-
-def releases(settings: DeviceSettings, project: Path) -> list[ReleaseListing]:
-    """List the releases on each host, and find the hosts that lag."""
-
-    def visit(device: AgentClient, result: ReleaseListing) -> None:
-        result["releases"] = device.releases()
-        result["order"] = device.order()
-
-    results: list[ReleaseListing] = [
-        {**host, "releases": [], "order": None, "lags_behind": None} for host in unvisited_hosts(settings)
-    ]
-    visit_all(results, visit, settings, project)
-    for result in results:
-        if order := missed_order(result, results):
-            result["lags_behind"] = order["release"]
-    return results
-
-
-def missed_order(board: ReleaseListing, fleet: list[ReleaseListing]) -> Order | None:
-    """The latest order that was meant for a board, if only other boards have obeyed it."""
-    orders = [order for other in fleet if (order := other["order"])]
-    meant = [order for order in orders if order is board["order"] or board["host"] in order["hosts"]]
-    latest = max(meant, key=lambda order: order["at"], default=None)
-    current = next((entry["release"] for entry in board["releases"] if entry["current"]), None)
-    return latest if board["ok"] and latest and latest["release"] != current else None
-
-
-def inspect(
-    settings: DeviceSettings, project: Path, runner: Path | None, request: RuntimeRequest | None
-) -> list[Inspection]:
-    """Find what each device is, and why it could not run a bundle with this runner. Nothing there is changed."""
-    source = runner.read_text("utf-8") if runner and request is not None else None
-
-    def visit(device: AgentClient, result: Inspection) -> None:
-        result["problems"] = device.problems(source, request)
-        if result["problems"]:
-            raise DeviceError("; ".join(result["problems"]))
-
-    results: list[Inspection] = [{**host, "problems": []} for host in unvisited_hosts(settings)]
-    visit_all(results, visit, settings, project)
-    return results
-
-
-def previous_release(held: list[Release]) -> str | None:
-    """The release that was live before the current one."""
-    return next((entry["release"] for entry in held if not entry["current"]), None)
 
 
 def _not_deployed(host: HostResult, release: str | None) -> Deployment:
@@ -282,51 +231,6 @@ def _compare_with_floats(
         log.warning("%s: the float model could not be timed. %s", result["host"], error)
 
 
-def _kept_frames(models: list[HeldModel], project: Path) -> dict[str, Path]:
-    return {model["folder"]: frames for model in models if (frames := kept_frames.find(project, model["bundle"]))}
-
-
-def _recorded(device: AgentClient, models: list[HeldModel], real: Mapping[str, Path]) -> Recorded:
-    """A verification on made-up frames alone does not stand for one that has real frames as well."""
-    recorded = {model["folder"]: device.recorded(model["bundle"]) for model in models}
-    return {
-        model: found if found and (found.get("real_frames") or model not in real) else None
-        for model, found in recorded.items()
-    }
-
-
-def _verify(
-    device: AgentClient, release: str, recorded: Recorded, real_frames: Mapping[str, Path], result: Deployment
-) -> None:
-    """Put each model's figures into the result: the recorded ones if there are any, or else new ones."""
-    result["cached"] = all(recorded.values())
-    if result["cached"]:
-        log.info("%s: nothing has changed since release %s was verified there", result["host"], release)
-    else:
-        log.info("%s: running the reference frames of release %s", result["host"], release)
-    found = {
-        model: figures or device.verify(release, model, real_frames.get(model), runtime_checked=result["uploaded"])
-        for model, figures in recorded.items()
-    }
-    result.update({**max(found.values(), key=_median)})
-    if any(figures.get("emulated_runtime") for figures in found.values()):
-        result["emulated"] = True
-    if "" not in found:
-        result["models"] = found
-
-
-def _median(verification: Verification) -> float:
-    return verification["latency_ms"]["median"] if verification["latency_ms"] else 0
-
-
 def _note_activation(result: Deployment, replaced: str | None) -> None:
     result["activated"], result["replaced"] = True, replaced
     log.info("%s: release %s is current", result["host"], result["release"])
-
-
-def _over_budget(verification: Verification, settings: DeviceSettings) -> str | None:
-    """A sentence if the median latency is over the budget, and otherwise None."""
-    latency, budget = verification["latency_ms"], settings.latency_budget_ms
-    if latency is None or budget is None or latency["median"] <= budget:
-        return None
-    return f"The median latency is {latency['median']:g} ms, over the budget of {budget:g} ms."

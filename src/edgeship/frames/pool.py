@@ -12,11 +12,11 @@ import numpy as np
 from PIL import Image
 
 from edgeship.frames import pictures
+from edgeship.frames.files import kind
 from edgeship.frames.frameset import INDEX, FrameIndex, stored_geometry, write_truth
 from edgeship.frames.geometry import Geometry
 from edgeship.frames.inputs import Piece
 from edgeship.frames.labels.labelled import Labelled
-from edgeship.frames.listing import kind
 from edgeship.frames.neighbours import Moment, Stretch, stretches
 from edgeship.frames.selection import Signature, signature
 from edgeship.frames.source import Frame, FrameSource

@@ -11,10 +11,10 @@ from itertools import cycle, islice
 from pathlib import Path
 
 from edgeship.errors import UserError
+from edgeship.frames.files import FrameFiles
 from edgeship.frames.frameset import INDEX
 from edgeship.frames.inputs import ModelInput
 from edgeship.frames.labels.labelled import Labelled
-from edgeship.frames.listing import FrameFiles
 from edgeship.frames.neighbours import LONGEST_GROUP
 from edgeship.frames.pool import FramePool
 from edgeship.frames.settings import FrameSettings

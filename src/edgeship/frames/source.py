@@ -13,8 +13,8 @@ from PIL import Image
 from edgeship import cores
 from edgeship.errors import UserError
 from edgeship.frames import video
+from edgeship.frames.files import FrameFiles, kind
 from edgeship.frames.inputs import ModelInput, Piece
-from edgeship.frames.listing import FrameFiles, kind
 from edgeship.frames.tensors import StoredArray, members
 
 Column = Path | StoredArray  # where one input's values come from: a picture, a video or an array

@@ -7,9 +7,9 @@ from pathlib import Path
 from typing import IO
 
 from edgeship.errors import UserError
+from edgeship.frames.files import FrameFiles
 from edgeship.frames.inputs import ModelInput
 from edgeship.frames.labels.labelled import Labelled
-from edgeship.frames.listing import FrameFiles
 from edgeship.frames.neighbours import LONGEST_GROUP, Stretch
 from edgeship.frames.pool import FramePool
 from edgeship.frames.selection import Signature, distinct, diverse

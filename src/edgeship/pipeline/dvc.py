@@ -10,7 +10,8 @@ from pathlib import Path
 from typing import Literal
 
 from edgeship.errors import UserError
-from edgeship.pipeline.store import Entry, Recipe, Store, entry_name, open_entry
+from edgeship.pipeline.entry import Entry, Recipe, entry_name, open_entry
+from edgeship.pipeline.store import Store
 
 NO_NETWORK = {"analytics": "false", "check_update": "false"}
 

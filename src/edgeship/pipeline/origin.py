@@ -2,7 +2,8 @@
 
 from collections.abc import Mapping
 
-from edgeship.pipeline.store import Entry, Store, digest, open_entry
+from edgeship.pipeline.entry import Entry, digest, open_entry
+from edgeship.pipeline.store import Store
 from edgeship.results.bundle import MANIFEST, Manifest
 
 

@@ -4,9 +4,9 @@ import json
 import shlex
 from dataclasses import asdict
 
+from edgeship.pipeline.entry import Entry, digest
 from edgeship.pipeline.folder import Files, Stored
 from edgeship.pipeline.run import Run
-from edgeship.pipeline.store import Entry, digest
 from edgeship.results.bundle import COMPILE, MANIFEST
 from edgeship.results.evaluation import EVALUATION, EvaluationSummary, summarise_evaluation
 from edgeship.results.finished import as_shipped

@@ -12,11 +12,12 @@ from edgeship.files import sha256
 from edgeship.pipeline import dvc
 from edgeship.pipeline.config import Config, marked
 from edgeship.pipeline.dvc_graph import WRITTEN
+from edgeship.pipeline.entry import digest
 from edgeship.pipeline.fingerprint import OURS, code_units
 from edgeship.pipeline.layers import PARAMS
 from edgeship.pipeline.outcome import source_hashes
 from edgeship.pipeline.run import Run
-from edgeship.pipeline.store import Store, digest
+from edgeship.pipeline.store import Store
 from edgeship.results.evaluation import EVALUATION
 from edgeship.results.provenance import Provenance, Revision
 

@@ -11,8 +11,8 @@ from typing import TypeVar
 from edgeship import memory
 from edgeship.errors import UserError
 from edgeship.pipeline.config import Config
+from edgeship.pipeline.entry import Entry, entry_name
 from edgeship.pipeline.stage import STORED_FAILURE, Needs, Stage
-from edgeship.pipeline.store import Entry, entry_name
 from edgeship.pipeline.work import Done, Work, prepare
 from edgeship.results.device import Deployment
 from edgeship.results.record import RecordFile

@@ -13,10 +13,11 @@ from edgeship import memory
 from edgeship.errors import UserError
 from edgeship.files import sha256
 from edgeship.pipeline.config import Config
+from edgeship.pipeline.entry import Entry, Recipe, digest
 from edgeship.pipeline.fingerprint import edited_since_hashed, fingerprint, imported_libraries
 from edgeship.pipeline.hashes import until_touched
 from edgeship.pipeline.stage import Job, Needs, Stage
-from edgeship.pipeline.store import Entry, Recipe, Store, digest
+from edgeship.pipeline.store import Store
 
 log = logging.getLogger(__name__)
 _hash_of = until_touched(sha256)

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Literal
 
 from edgeship.errors import UserError
-from edgeship.frames.listing import files_under, kind
+from edgeship.frames.files import files_under, kind
 from edgeship.frames.text import read_yaml
 
 NO_LABELS = "none"

@@ -11,9 +11,9 @@ from PIL import Image
 
 from edgeship.errors import UserError
 from edgeship.frames.classes import GIVE_NAMES, Classes, names_in, plain, renumbering
+from edgeship.frames.files import FrameFiles, kind
 from edgeship.frames.labels import coco, masks, yolo
 from edgeship.frames.labels.files import ACCEPTED, NAME_FILES, LabelFiles, pair, require_all
-from edgeship.frames.listing import FrameFiles, kind
 from edgeship.frames.table import Written, table_rows
 from edgeship.frames.text import read_yaml, text_lines
 from edgeship.frames.truth import Boxes, Truth
