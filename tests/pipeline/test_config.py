@@ -1,3 +1,4 @@
+import json
 import re
 from pathlib import Path
 
@@ -180,6 +181,13 @@ def test_cfg_prints_the_job_or_hydra_or_one_part(composer):
     assert composer.as_yaml(["out=${target.name}"], "job", "out", resolve=True) == "out: onnxruntime\n"
     assert list(yaml.safe_load(composer.as_yaml([], "hydra", None, resolve=False))) == ["hydra"]
     assert "tda4vm" in composer.choices()["target"]
+
+
+def test_info_prints_hydras_tables_and_is_never_passed_off_as_json(project):
+    assert "target/am68a" in project.sh("edgeship", "run", "target=am68a", "--info", "defaults")
+    printed = project.sh("edgeship", "run", "--info", "--json", ok=False)
+    assert "--cfg job --json" in json.JSONDecoder().raw_decode(printed)[0]["remedy"]
+    assert not (project / "out").exists()
 
 
 def test_params_yaml_lies_between_conf_and_the_command_line(tmp_path):

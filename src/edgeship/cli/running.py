@@ -6,6 +6,7 @@ from pathlib import Path
 import yaml
 
 from edgeship.cli.output import report
+from edgeship.errors import UserError
 from edgeship.flows.project import Project
 from edgeship.flows.results import REPORT
 from edgeship.logs import printable
@@ -23,6 +24,10 @@ def run(
         report(yaml.safe_load(text), text.rstrip("\n"), as_json)
         return 0
     if info:
+        if as_json:
+            raise UserError(
+                "--info prints Hydra's own tables, which are not JSON", "Drop --json, or use --cfg job --json."
+            )
         project.composer.show_info(overrides, info)
         return 0
     if multirun:
