@@ -1,6 +1,6 @@
-"""Published TFLite models as the source of `edgeship run`, with default settings, on two targets.
+"""Published TFLite models as the source of `edgeship run`, with default settings, on three targets.
 
---models holds yolox_nano_float16.tflite, and seven files from the `mediapipe` 0.10.14 wheel. YOLOX calibrates on the
+--models holds yolox_nano_float16.tflite, and eight files from the `mediapipe` 0.10.14 wheel. YOLOX calibrates on the
 training half of --coco and is scored on the other. The others get what their pipelines would give them: squares around
 COCO's labelled people, and the faces, eyes and hands that MediaPipe's float models find. The error is the largest
 difference between LiteRT's outputs for the source and those of float.onnx, over the largest output, on 8 such pictures.
@@ -21,12 +21,13 @@ from edgeship.graph.verify.equivalence import difference
 from measure import arguments, table
 from whole_runs import Feed, run
 
-TARGETS = ("onnxruntime", "litert")
+TARGETS = ("onnxruntime", "litert", "ethos_u55")
 LEAST_SIDE = 64  # pixels, of a person
 MOST_FRAMES = 264
 FACE_FINDER, POSE = "face_detection_short_range", "pose_landmark_full"
 HANDS = ([15, 17, 19], [16, 18, 20])  # of a pose's points: the wrist, and the knuckles of two fingers
-KEYPOINTS_ONLY = ("iris_landmark", "hand_recrop", POSE)  # task=auto cannot tell their vectors from class scores
+# task=auto cannot tell their vectors from class scores
+KEYPOINTS_ONLY = ("iris_landmark", "hand_recrop", "hand_landmark_lite", POSE)
 RANGES = {"unit": (0, 1), "inception": (-1, 1), "yolo": (0, 255)}
 # Each model's pictures, and its preprocessing.
 MODELS = {
@@ -37,6 +38,7 @@ MODELS = {
     "face_landmark": ("faces", "unit"),
     "iris_landmark": ("eyes", "unit"),
     "hand_recrop": ("hands", "unit"),
+    "hand_landmark_lite": ("hands", "unit"),
     "yolox_nano_float16": ("coco", "yolo"),
 }
 
