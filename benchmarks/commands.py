@@ -1,18 +1,20 @@
 """Each command and entry point, on a small model (PNet) and on the demo (ResNet-18).
 
 Whole processes are timed, start-up included, after the demo's download. A cold run has an empty store. Anything that
-can be repeated is the median of three. Prefect's times are `edgeship run` against a server on loopback, whose own CPU
-time is not counted. The device is this machine.
+can be repeated is the median of three. Prefect's times are against a server on loopback. A flow run is `edgeship run`.
+A deployment is `prefect deployment run --watch` with `edgeship serve`, which both poll every second. The CPU times
+leave out the server and `edgeship serve`. The device is this machine.
 """
 
 import json
 import tempfile
+from collections.abc import Callable, Iterator
 from operator import attrgetter
 from pathlib import Path
 
 from edgeship.demo import resnet
 from measure import Cost, arguments, table, timed
-from prefect_server import prefect_server
+from prefect_server import prefect_server, serving
 
 PHOTOS = Path(__file__).parents[1] / "data" / "demo" / "groceries"
 PNET = Path(__file__).resolve().parents[1] / "tests/fixtures/pnet.onnx"
@@ -21,6 +23,16 @@ MODELS = {
     "ResNet-18 (the demo)": [],
 }
 POINTS = "flow.retries=range(0,10)"  # which change no result
+ELSEWHERE = ("device=local", "device.root=production")
+EMPTY_FLOW = """
+import prefect
+
+@prefect.flow
+def empty(): ...
+
+if __name__ == "__main__":
+    empty.serve("empty")
+"""
 
 
 def median(*command: object, folder: Path, **env: str) -> Cost:
@@ -50,15 +62,38 @@ def cached(folder: Path) -> dict[str, Cost]:
     return costs
 
 
-def releasing(folder: Path) -> dict[str, Cost]:
-    """Two releases go to a second device, which then returns to the first."""
-    elsewhere = ("device=local", "device.root=production")
+def two_releases(folder: Path) -> Iterator[str]:
+    """They go to a second device, which then returns to the first."""
     for frames in (1, 8):
         timed("edgeship", "run", f"target.reference_frames={frames}", folder=folder)
-        release = summary(folder)["devices"][0]["release"]
-        promoted = timed("edgeship", "promote", release, "--from", "local", *elsewhere, folder=folder)
-    rolled_back = median("edgeship", "rollback", *elsewhere, folder=folder)
+        yield summary(folder)["devices"][0]["release"]
+
+
+def releasing(folder: Path) -> dict[str, Cost]:
+    for release in two_releases(folder):
+        promoted = timed("edgeship", "promote", release, "--from", "local", *ELSEWHERE, folder=folder)
+    rolled_back = median("edgeship", "rollback", *ELSEWHERE, folder=folder)
     return {"`edgeship promote`": promoted, "`edgeship rollback`": rolled_back}
+
+
+def as_deployments(folder: Path, env: dict[str, str]) -> dict[str, Cost]:
+    def started(name: str, clock: Callable[..., Cost] = median, **parameters: object) -> Cost:
+        command = ["prefect", "deployment", "run", name, "--params", json.dumps(parameters)]
+        return clock(*command, "--watch", "--watch-interval", 1, folder=folder, **env)
+
+    (folder / "empty.py").write_text(EMPTY_FLOW)
+    with serving(["python", "empty.py"], "empty/empty", folder, env):
+        costs = {"of a flow that does nothing": started("empty/empty")}
+    with serving(["edgeship", "serve"], "edgeship/sync", folder, env):
+        costs["`default`, cached"] = started("edgeship/default")
+        costs["`sweep`, 10 cached points"] = started("edgeship/sweep", overrides=[POINTS, "out=a"])
+        for release in two_releases(folder):
+            costs["`promote`"] = started(
+                "edgeship/promote", timed, release=release, source="local", overrides=ELSEWHERE
+            )
+        costs["`rollback`"] = started("edgeship/rollback", overrides=ELSEWHERE)
+        costs["`sync`"] = started("edgeship/sync")
+    return {f"the Prefect deployment {title}": cost for title, cost in costs.items()}
 
 
 def under_dvc(folder: Path) -> dict[str, Cost]:
@@ -81,11 +116,12 @@ def main() -> None:
             cold_runs.append(stages | {"peak memory, MB": cold.peak_mb})
             costs = {"`edgeship run`, cold": cold} | cached(folder) | releasing(folder)
             columns.append(costs | under_dvc(project(root, overrides)))
-        with prefect_server(root / "prefect") as env:
-            for costs, overrides in zip(columns, MODELS.values()):
-                folder = project(root, overrides)
+        for costs, overrides in zip(columns, MODELS.values()):
+            folder = project(root, overrides)
+            with prefect_server(root / f"{folder.name}-prefect") as env:
                 costs["as a Prefect flow run, cold"] = timed("edgeship", "run", folder=folder, **env)
                 costs["as a Prefect flow run, cached"] = median("edgeship", "run", folder=folder, **env)
+                costs.update(as_deployments(folder, env))
     header = ["", *(f"{model}, {unit}" for unit in ("s", "CPU s") for model in MODELS)]
     rows: list[list[object]] = [
         [row, *(costs[row].seconds for costs in columns), *(costs[row].cpu_seconds for costs in columns)]

@@ -42,13 +42,18 @@ def arguments(description: str | None) -> argparse.ArgumentParser:
     return parser
 
 
+def environment(changes: dict[str, str]) -> dict[str, str]:
+    """A user's: this environment's commands come first, and bytecode is kept."""
+    variables = os.environ | {"PATH": f"{BIN}{os.pathsep}{os.environ['PATH']}"} | changes
+    return {name: value for name, value in variables.items() if name != "PYTHONDONTWRITEBYTECODE"}
+
+
 def timed(*command: object, folder: Path | None = None, check: bool = True, **env: str) -> Cost:
     """The cost of a whole process, start-up included."""
-    environment = os.environ | {"PATH": f"{BIN}{os.pathsep}{os.environ['PATH']}"} | env
-    environment.pop("PYTHONDONTWRITEBYTECODE", None)
+    env = environment(env)
     with tempfile.TemporaryFile("w+") as log:
         launcher = [sys.executable, "-ISc", LAUNCHER, *map(str, command)]
-        report = subprocess.run(launcher, cwd=folder, env=environment, stdout=subprocess.PIPE, stderr=log).stdout
+        report = subprocess.run(launcher, cwd=folder, env=env, stdout=subprocess.PIPE, stderr=log).stdout
         log.seek(0)
         output = log.read()
     status, seconds, cpu_seconds, peak_kb = map(float, report.split() or [1, 0, 0, 0])
