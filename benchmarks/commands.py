@@ -118,6 +118,7 @@ def main() -> None:
             columns.append(costs | under_dvc(project(root, overrides)))
         for costs, overrides in zip(columns, MODELS.values()):
             folder = project(root, overrides)
+            # A server each, or the other project's deployments would pass for this one's being ready.
             with prefect_server(root / f"{folder.name}-prefect") as env:
                 costs["as a Prefect flow run, cold"] = timed("edgeship", "run", folder=folder, **env)
                 costs["as a Prefect flow run, cached"] = median("edgeship", "run", folder=folder, **env)

@@ -10,6 +10,7 @@ import tempfile
 from pathlib import Path
 
 from edgeship.files import link_or_copy
+from edgeship.results.device import HeldModel
 
 FOLDER = "data/store/released"
 MOST_KEPT = 64  # bundles; the least recently used go first
@@ -20,6 +21,10 @@ def find(project: Path, bundle: str) -> Path | None:
     with contextlib.suppress(OSError):  # a colleague's, in a shared store
         os.utime(folder)
     return folder if any(folder.glob("reference/*.npy")) else None
+
+
+def by_folder(project: Path, models: list[HeldModel]) -> dict[str, Path]:
+    return {model["folder"]: frames for model in models if (frames := find(project, model["bundle"]))}
 
 
 def keep(project: Path, bundle: str, frames: Path) -> None:

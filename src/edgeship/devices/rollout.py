@@ -16,15 +16,9 @@ from edgeship.devices.client import AgentClient
 from edgeship.devices.fleet import unvisited_hosts, visit_all, visit_in_waves
 from edgeship.devices.settings import DeviceSettings
 from edgeship.devices.survey import previous_release
-from edgeship.devices.verifying import frames_kept_for, on_record, over_budget, verify
+from edgeship.devices.verifying import on_record, over_budget, verify
 from edgeship.errors import UserError
-from edgeship.results.device import (
-    Deployment,
-    HeldModel,
-    HostResult,
-    Order,
-    ReleaseContents,
-)
+from edgeship.results.device import Deployment, HeldModel, HostResult, Order, ReleaseContents
 from edgeship.results.provenance import Provenance
 
 if TYPE_CHECKING:
@@ -65,7 +59,7 @@ def deploy(
     missed, order = order, order or _order(release, settings)
     meant, untimed = activate or hold, dict(floats or {})
     given = {model: frames for model, frames in (real_frames or {}).items() if frames.is_dir()}
-    real = frames_kept_for(folder.models, project) | given
+    real = kept_frames.by_folder(project, folder.models) | given
 
     def visit(device: AgentClient, result: Deployment) -> None:
         host = result["host"]
@@ -128,7 +122,7 @@ def rollback(settings: DeviceSettings, project: Path) -> list[Deployment]:
                 f"Release {wanted} is {'damaged' if entry else 'not'} on the device. "
                 "Choose another from `edgeship releases` with device.rollback_to, or deploy it again."
             )
-        real = frames_kept_for(entry["models"], project)
+        real = kept_frames.by_folder(project, entry["models"])
         verify(device, wanted, on_record(device, entry["models"], real), real, result)
         _note_activation(result, device.activate(order, settings, [], prune=False))
 

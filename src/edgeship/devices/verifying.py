@@ -4,7 +4,6 @@ import logging
 from collections.abc import Mapping
 from pathlib import Path
 
-from edgeship.devices import real_frames as kept_frames
 from edgeship.devices.client import AgentClient
 from edgeship.devices.settings import DeviceSettings
 from edgeship.results.device import Deployment, HeldModel, Verification
@@ -12,10 +11,6 @@ from edgeship.results.device import Deployment, HeldModel, Verification
 log = logging.getLogger(__name__)
 
 Recorded = dict[str, Verification | None]  # by the model's folder
-
-
-def frames_kept_for(models: list[HeldModel], project: Path) -> dict[str, Path]:
-    return {model["folder"]: frames for model in models if (frames := kept_frames.find(project, model["bundle"]))}
 
 
 def on_record(device: AgentClient, models: list[HeldModel], real: Mapping[str, Path]) -> Recorded:
