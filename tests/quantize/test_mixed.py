@@ -71,6 +71,13 @@ def test_a_larger_budget_is_advised_only_where_it_changes_the_build(tmp_path, fr
     assert (small["sixteen_bit_layers"] != whole["sixteen_bit_layers"]) == helps
 
 
+def test_a_larger_budget_is_not_advised_where_16_bits_everywhere_miss_the_gate(tmp_path, fragile):
+    beyond_16_bits = Thresholds(min_sqnr_db=100)
+    record = quantised(tmp_path, fragile, WITH_16, thresholds=beyond_16_bits, mixed=True).record
+    assert not record["mixed"]["budget_was_the_limit"]
+    assert "quantize.mixed_budget" not in " ".join(record["fallbacks"])
+
+
 def test_a_narrow_sqnr_on_few_frames_is_not_put_down_to_chance(tmp_path, fragile):
     """16 bits are dear on this target, so only a build that needs them gets any."""
     scheme = replace(WITH_16, costs=replace(WITH_16.costs, sixteen_bits=10))

@@ -132,11 +132,14 @@ def _enough(choices: list[PromotionStep], errors: list[float], least_db: float) 
     return max(min(first_to_reach(AIM_DB), last_cheap), first_to_reach(least_db))
 
 
-def could_go_further(calibration: Calibration, plain: Attempt, best: Attempt, budget: float) -> bool:
-    """Whether the search for `best` ended at the budget, and would go on with a larger one."""
+def could_go_further(calibration: Calibration, plain: Attempt, best: Attempt, goal: Goal, budget: float) -> bool:
+    """Whether the search for `best` ended at the budget, and a larger one would give another build."""
     last, unlimited = (_worth_trying(calibration, plain, share)[-1:] for share in (budget, 1))
     ended_sooner = best.likely and any(choice.promotion != best.built.promotion for choice in last)
-    return not ended_sooner and last != unlimited
+    if ended_sooner or last == unlimited:
+        return False
+    # A promotion that misses the gate is not kept, and only a build shows whether the largest does.
+    return best.passes or attempt(calibration, unlimited[0].promotion, goal, plain.built).passes
 
 
 def share_of_macs(graph: ir.Graph, layers: Collection[str]) -> float:

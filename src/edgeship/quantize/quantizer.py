@@ -147,7 +147,7 @@ def _with_mixed_precision(
         "sqnr_db": best.verdict.sqnr_db,
         "passed": best.passes,
         "share_of_macs": share_of_macs(calibration.model.graph, best.built.promotion.layers),
-        "budget_was_the_limit": not best.good and could_go_further(calibration, plain, best, budget),
+        "budget_was_the_limit": not best.good and could_go_further(calibration, plain, best, goal, budget),
     }
 
 

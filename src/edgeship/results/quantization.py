@@ -27,7 +27,7 @@ class MixedPrecision(TypedDict):
     sqnr_db: float
     passed: bool
     share_of_macs: float  # that runs in 16 bits
-    budget_was_the_limit: bool  # whether it ended short of its aim, and a larger budget would let it go on
+    budget_was_the_limit: bool  # whether it ended short of its aim, and a larger budget would give another build
 
 
 class Quantization(TypedDict):
