@@ -23,6 +23,7 @@ from edgeship.tasks.base import Figure, Score, Task
 from edgeship.tasks.drawing import as_plane
 from edgeship.tasks.settings import TaskSettings
 from edgeship.tasks.settling import settle
+from support.graphs import write
 
 CHANNELS = 8
 FRAMES = np.random.default_rng(0).uniform(-1, 1, (6, 1, CHANNELS, 16, 16)).astype(np.float32)
@@ -116,6 +117,25 @@ def test_a_sound_model_passes_with_errors_of_the_size_that_rounding_makes(subjec
     assert 0 < np.abs(wanted - got).max() < 0.1
     assert record["outputs"][0]["metrics"]["error_rms"] == pytest.approx(4 / 127 * (3.25 / 12) ** 0.5, rel=0.05)
     assert Image.open(tmp_path / record["worst"][0]["int8_map"]).size == (320, 320)
+
+
+@pytest.mark.parametrize("errors", [(0.01, 0.1), (0.1, 0.01), (1, 3)], ids=["last", "first", "both fail"])
+def test_the_headline_is_that_of_the_worst_output(tmp_path, measure, errors):
+    shape = f"float[1,{CHANNELS},16,16]"
+    model = write(tmp_path, f"({shape} x) => ({shape} a, {shape} b)", "a = Neg(x) b = Identity(x)")
+    rng = np.random.default_rng(0)
+
+    def shipped(frames):
+        for outputs in running(model)(frames):
+            yield {
+                name: value + np.float32(error * rng.normal(size=value.shape))
+                for (name, value), error in zip(outputs.items(), errors)
+            }
+
+    task = settle(list(running(model)({"x": feed} for feed in FRAMES)), settings=TaskSettings("regression"))
+    record = measure(Subject(model, model, None, shipped, "board", 64, task))
+    assert record["headline"]["output"] == "ab"[np.argmax(errors)]
+    assert record["headline"]["value"] == pytest.approx(record["metrics"]["sqnr_db"], abs=0.01)
 
 
 def test_a_tensor_that_is_flat_on_each_frame_is_not_blamed(subject, measure, tmp_path):

@@ -107,7 +107,6 @@ def evaluate(subject: Subject, heldout: FrameSet, settings: EvaluateSettings, ou
     for sentence in unused:
         diagnosis.add(sentence)
     clipped = {"clipped": four_digits(clipped_share(layers))} if layers else {}
-    checks = verdict.checks
     record: EvaluationRecord = {
         "format": FORMAT,
         "verdict": verdict.name,
@@ -115,16 +114,14 @@ def evaluate(subject: Subject, heldout: FrameSet, settings: EvaluateSettings, ou
         "gate": settings.gate,
         "task": comparison.readings[0].name,
         "chosen": [*_chosen(verdict), *unused, *(OWN_STATE.format(*pair) for pair in heldout.state.items())],
-        "headline": next(
-            (check for check in checks if check["verdict"] == verdict.name), checks[0] if checks else None
-        ),
+        "headline": verdict.headline,
         "frames": verdict.frames,
         "independent_frames": round(verdict.independent),
         "more_frames": verdict.more_frames,
         "ran_on": subject.runtime if subject.shipped else QDQ_SIMULATION,
         "margin_db": round(float(np.clip(verdict.margin_db, -100, 100)), 2),
         "metrics": verdict.metrics | clipped | (metric.means() if metric else {}),
-        "checks": checks,
+        "checks": verdict.checks,
         "outputs": [_output(name, verdict, scatter) for name in verdict.errors],
         "layers": [_layer(layer) for layer in layers],
         "diagnosis": diagnosis.findings,

@@ -108,6 +108,14 @@ class Verdict:
         return checks
 
     @property
+    def headline(self) -> GateCheck | None:
+        """The first measure that has the whole model's verdict, at the output or part where it is worst."""
+        checks = self.checks
+        deciding = [check for check in checks if check["verdict"] == self.name] or checks
+        alike = [check for check in deciding if check["measure"] == deciding[0]["measure"]]
+        return min(alike, key=lambda check: check["value"] - check["least"], default=None)
+
+    @property
     def failures(self) -> list[str]:
         """The sentences on the checks that did not pass, those that failed first."""
         checks = sorted(self.checks, key=lambda check: check["verdict"] != "failed")
