@@ -102,3 +102,20 @@ def test_a_layer_whose_input_must_follow_into_16_bits_gets_them_too(tmp_path):
     result = quantised(tmp_path, model, scheme, mixed=True, mixed_budget=1)
     assert {"name": "n_side", "output": False} in result.record["sixteen_bit_layers"]
     assert result.sqnr() > 15
+
+
+@pytest.mark.parametrize("budget", [0.2, 0.5, 1])
+def test_the_layers_that_16_bits_spread_to_count_against_the_budget(tmp_path, budget):
+    """A Concat cannot convert, so the large layer `a` has 16 bits if `lifted` does."""
+    body = """
+        a = Conv<pads=[2,2,2,2]>(x, w1)
+        lifted = Conv(x, same, up)
+        both = Concat<axis=1>(lifted, a)
+        y = Conv(both, first, down)
+    """
+    weights = {"w1": (4, 4, 5, 5), "same": np.eye(4)[..., None, None], "first": np.eye(4, 8)[..., None, None]}
+    levels = {"up": np.full(4, 9000.0), "down": np.full(4, -9000.0)}
+    model = build(tmp_path, "(float[1,4,12,12] x) => (float y)", body, **weights, **levels)
+    scheme = replace(WITH_16, converts_bits=("Conv",))
+    share = quantised(tmp_path, model, scheme, mixed=True, mixed_budget=budget).record["sixteen_bit_share"]
+    assert share <= budget and (share > 0) == (budget == 1)

@@ -84,6 +84,7 @@ class Candidate:
     noise: float  # that it makes with 8 bits
     group: TiedTensors | None  # None for weights
     nodes: list[ir.Node]  # a layer runs in 16 bits if its weights, its input or its output has them
+    reached: list[ir.Node]  # those, and the layers that their 16 bits spread to
 
 
 def attempt(calibration: Calibration, promotion: Promotion, goal: Goal, earlier: QdqModel | None = None) -> Attempt:
@@ -158,6 +159,7 @@ def _choices(calibration: Calibration, budget: float) -> list[PromotionStep]:
     noise_left = noise_at_last_choice = all_noise = sum(candidate.noise for candidate in candidates) or 1.0
     groups: set[TiedTensors] = set()
     nodes: set[ir.Node] = set()
+    reached: set[ir.Node] = set()
     choices: list[PromotionStep] = []
 
     def step() -> PromotionStep:
@@ -166,13 +168,14 @@ def _choices(calibration: Calibration, budget: float) -> list[PromotionStep]:
         return PromotionStep(promotion, noise_left / all_noise, added_time)
 
     for candidate in candidates:
-        cost = sum(macs(node) for node in set(candidate.nodes) - nodes)
-        forbidden = any(node.op_type in calibration.scheme.narrow_ops for node in candidate.nodes)
+        cost = sum(macs(node) for node in set(candidate.reached) - reached)
+        forbidden = any(node.op_type in calibration.scheme.narrow_ops for node in candidate.reached)
         if cost > macs_left or not budget or forbidden:
             continue
         macs_left -= cost
         noise_left -= candidate.noise
         nodes.update(candidate.nodes)
+        reached.update(candidate.reached)
         if candidate.group:
             groups.add(candidate.group)
         if noise_left < 0.8 * noise_at_last_choice:
@@ -186,14 +189,17 @@ def _candidates(calibration: Calibration) -> list[Candidate]:
     """Those that make the most noise for their cost come first."""
     noise_model = calibration.noise_model()
     noise = noise_model.noise(np.ones(noise_model.scale_groups.count))
-    found = [Candidate(amount, None, [term.layer.node]) for term, amount in zip(noise_model.weights, noise.weights)]
-    found = found if calibration.scheme.wide_weights else []
+    layers = [term.layer.node for term in noise_model.weights] if calibration.scheme.wide_weights else []
+    found = [Candidate(amount, None, [layer], [layer]) for layer, amount in zip(layers, noise.weights)]
     for group, amount in zip(noise_model.activations.groups, noise.activations):
         if not group.fixed:
             # What comes after the tensors that were measured is an output, and cheap to widen.
             unmeasured = any(name(value) not in calibration.sensitivity.gains for value in group.sources)
             estimate = noise.total / len(noise.activations) if unmeasured else amount * _lost_attention(group)
-            found.append(Candidate(estimate, group, _layers_around(calibration, group)))
+            reached = _layers_around(calibration, calibration.placement.spread([group]))
+            # A narrow bias has no room beside a 16-bit input, so there every layer that is reached gets 16-bit weights.
+            nodes = reached if calibration.scheme.bias_bits < 32 else _layers_around(calibration, [group])
+            found.append(Candidate(estimate, group, nodes, reached))
     costs = calibration.scheme.costs
     return sorted(found, key=lambda candidate: -candidate.noise / (1 + widening_time(candidate.nodes, costs)))
 
@@ -205,8 +211,6 @@ def _lost_attention(group: TiedTensors) -> float:
     return max(1.0, keys / 256) ** 2
 
 
-def _layers_around(calibration: Calibration, group: TiedTensors) -> list[ir.Node]:
-    """A narrow bias has no room beside a 16-bit input, so then also the layers around the groups that must follow."""
-    reached = calibration.placement.spread([group]) if calibration.scheme.bias_bits < 32 else {group}
-    nodes = [node for each in sorted(reached, key=lambda each: name(each.members[0])) for node in each.nodes]
+def _layers_around(calibration: Calibration, groups: Collection[TiedTensors]) -> list[ir.Node]:
+    nodes = [node for group in sorted(groups, key=lambda each: name(each.members[0])) for node in group.nodes]
     return list(dict.fromkeys(map(calibration.placement.fused_into, nodes)))
